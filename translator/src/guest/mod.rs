@@ -1,0 +1,3 @@
+//! The guest instruction sets.
+
+pub mod x86;

@@ -1,0 +1,54 @@
+//! Where x86 keeps its registers in a [`Cpu`].
+//!
+//! The general registers come first, in encoding order. Vector register `n` is `xmm<n>`, and `n + 16` is the upper
+//! half of `ymm<n>`.
+
+use crate::cpu::{Cpu, FLAGS, flag};
+
+macro_rules! general_registers {
+    ($($name:ident = $number:literal),*) => {
+        $(
+            #[doc = concat!("The general register ", stringify!($name), ".")]
+            pub const $name: usize = $number;
+        )*
+        /// The general registers' names, in encoding order.
+        pub const GENERAL_NAMES: [&str; 16] = [$(stringify!($name)),*];
+    };
+}
+
+general_registers! {
+    RAX = 0, RCX = 1, RDX = 2, RBX = 3, RSP = 4, RBP = 5, RSI = 6, RDI = 7,
+    R8 = 8, R9 = 9, R10 = 10, R11 = 11, R12 = 12, R13 = 13, R14 = 14, R15 = 15
+}
+
+/// The base of the `fs` segment.
+pub const FS_BASE: usize = 16;
+/// The base of the `gs` segment.
+pub const GS_BASE: usize = 17;
+/// The bits of RFLAGS in [`CONTROL_FLAG_BITS`], in place.
+pub const CONTROL_FLAGS: usize = 18;
+/// The vector register that holds the upper half of `ymm0`.
+pub const UPPER_HALVES: usize = 16;
+
+/// The RFLAGS bit that makes every instruction trap.
+pub const TRAP_FLAG: u64 = 1 << 8;
+/// The RFLAGS bit that makes string instructions go down.
+pub const DIRECTION_FLAG: u64 = 1 << 10;
+/// The RFLAGS bits that a program can change and arithmetic does not: TF, DF, NT, AC and ID.
+pub const CONTROL_FLAG_BITS: u64 = TRAP_FLAG | DIRECTION_FLAG | 1 << 14 | 1 << 18 | 1 << 21;
+/// The RFLAGS bits that a program always reads as set.
+pub const FIXED_FLAG_BITS: u64 = 0x202;
+
+const OVERFLOW_BIT: u32 = 11;
+
+/// The RFLAGS register.
+pub fn rflags(cpu: &Cpu) -> u64 {
+    let word = cpu.ints[FLAGS] & flag::ALL;
+    word >> 8 | (word & flag::OVERFLOW) << OVERFLOW_BIT | cpu.ints[CONTROL_FLAGS] | FIXED_FLAG_BITS
+}
+
+/// Sets the bits of RFLAGS that a program can change.
+pub fn set_rflags(cpu: &mut Cpu, rflags: u64) {
+    cpu.ints[FLAGS] = (rflags << 8 | rflags >> OVERFLOW_BIT & flag::OVERFLOW) & flag::ALL;
+    cpu.ints[CONTROL_FLAGS] = rflags & CONTROL_FLAG_BITS;
+}
