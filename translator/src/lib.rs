@@ -3,6 +3,7 @@
 //! This crate knows instruction sets and host code, and nothing of Linux or ELF.
 
 pub mod address;
+pub mod bytecode;
 pub mod cpu;
 pub mod guest;
 

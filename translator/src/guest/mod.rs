@@ -1,3 +1,107 @@
-//! The guest instruction sets.
+//! The guest instruction sets, and the one loop that lifts any of them to bytecode.
 
 pub mod x86;
+
+use crate::bytecode::{Block, Builder, Class, FloatRules};
+use crate::{GuestAddress, Trap};
+
+/// Why an instruction was not lifted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The bytes end before the instruction does.
+    Truncated,
+    /// Running the instruction only raises `trap`, with the program counter at the instruction.
+    Trap {
+        /// Usually [`Trap::Undefined`] or [`Trap::Unsupported`].
+        trap: Trap,
+        /// How many bytes the decoder looked at.
+        length: usize,
+    },
+}
+
+/// An instruction set that can be lifted to bytecode.
+pub trait Guest: Sync {
+    /// Decodes the instruction at the start of `bytes`, which is at `address`, appends its ops, and gives its length.
+    ///
+    /// The instruction's marker is already there. Everything that can fault must come before the first `set`. A
+    /// conditional branch is an `exit_if`, and the block goes on; any final exit ends it. After a refusal the ops
+    /// that were appended are dropped.
+    fn lift_instruction(&self, builder: &Builder<'_>, bytes: &[u8], address: GuestAddress) -> Result<usize, Refusal>;
+
+    /// The rules that its floating-point ops follow.
+    fn float_rules(&self) -> FloatRules;
+
+    /// The name of a register of the [`Cpu`](crate::Cpu), if this guest uses it.
+    fn register_name(&self, class: Class, register: usize) -> Option<&'static str>;
+
+    /// The registers of a class that are worth keeping in host registers, the most used first, without the flags.
+    fn registers_by_use(&self, class: Class) -> &'static [usize];
+
+    /// The assembly text of the instruction at the start of `bytes`, which is at `address`.
+    fn disassemble(&self, bytes: &[u8], address: GuestAddress) -> String;
+}
+
+/// Where a block ends if no instruction ends it first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The most instructions in a block.
+    pub instructions: usize,
+    /// The block ends with the instruction that brings its side exits to this many. One gives basic blocks.
+    pub side_exits: usize,
+}
+
+impl Limits {
+    /// Blocks of one instruction, for stepping.
+    pub const ONE_INSTRUCTION: Self = Self { instructions: 1, side_exits: 1 };
+    /// Blocks that end at their first branch.
+    pub const BASIC: Self = Self { instructions: 64, side_exits: 1 };
+    /// Blocks that run on past conditional branches.
+    pub const EXTENDED: Self = Self { instructions: 64, side_exits: 8 };
+}
+
+/// The first instruction of a block runs past the bytes that can be fetched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the instruction runs past the end of executable memory")]
+pub struct Truncated;
+
+/// Lifts the code in `bytes`, which start at `start`, into `block`.
+///
+/// The block stops before a later instruction that `bytes` cuts short, so that the fetch faults only if the guest
+/// gets there.
+pub fn lift_block(
+    guest: &dyn Guest,
+    bytes: &[u8],
+    start: GuestAddress,
+    limits: Limits,
+    block: &mut Block,
+) -> Result<(), Truncated> {
+    let builder = Builder::new(block, start, guest.float_rules());
+    let (mut offset, mut side_exits) = (0, 0);
+    for _ in 0..limits.instructions {
+        let address = start + offset as u64;
+        let marker = builder.open_instruction(address);
+        let length = match guest.lift_instruction(&builder, &bytes[offset..], address) {
+            Ok(length) => length,
+            Err(Refusal::Truncated) if offset == 0 => return Err(Truncated),
+            Err(Refusal::Truncated) => {
+                builder.truncate(marker);
+                break;
+            }
+            Err(Refusal::Trap { trap, length }) => {
+                builder.truncate(marker + 1);
+                builder.trap(trap, address);
+                length
+            }
+        };
+        offset += length;
+        side_exits += builder.close_instruction(marker, length);
+        if builder.is_finished() || side_exits >= limits.side_exits {
+            break;
+        }
+    }
+    if !builder.is_finished() {
+        builder.jump(start + offset as u64);
+    }
+    debug_assert_eq!(block.verify(), Ok(()), "in\n{}", block.display(Some(guest)));
+    Ok(())
+}

@@ -1,0 +1,214 @@
+//! Values, ops and the blocks that hold them.
+
+use super::{Address, Class, Condition, Conversion, Effects, Opcode, Type};
+use crate::GuestAddress;
+
+/// An operand: the result of an earlier op in the same block, or a constant. Equal constants are equal values.
+///
+/// Constants are never ops. A small one is held inline, behind a set low bit; the rest index the block's pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Value(u32);
+
+impl Value {
+    /// The integer zero, which also fills the operands that an op does not use.
+    pub const ZERO: Self = Self(Self::INLINE);
+
+    const INLINE: u32 = 1;
+    const POOLED: u32 = 2;
+    const POOLED_VECTOR: u32 = 4;
+
+    /// The result of the op at `index`.
+    #[inline]
+    pub const fn of_op(index: usize) -> Self {
+        Self((index as u32) << 2)
+    }
+
+    /// The index of the op that defines this value, unless it is a constant.
+    #[inline]
+    pub const fn op_index(self) -> Option<usize> {
+        if self.is_constant() { None } else { Some(self.0 as usize >> 2) }
+    }
+
+    /// Whether [`Block::constant`] knows this value.
+    #[inline]
+    pub const fn is_constant(self) -> bool {
+        self.0 & (Self::INLINE | Self::POOLED) != 0
+    }
+
+    #[inline]
+    pub(super) const fn inline(constant: u64) -> Option<Self> {
+        let packed = (constant as u32) << 1 | Self::INLINE;
+        if (packed as i32 >> 1) as u64 == constant { Some(Self(packed)) } else { None }
+    }
+}
+
+/// A value of class [`Class::Int`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Int(pub Value);
+
+impl Int {
+    /// The constant zero.
+    pub const ZERO: Self = Self(Value::ZERO);
+}
+
+/// A value of class [`Class::Vector`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Vector(pub Value);
+
+/// One operation. Its [`Row`](super::Row) lists its parameters, and each one's [`Kind`](super::Kind) says which
+/// field holds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Op {
+    /// What the op does.
+    pub opcode: Opcode,
+    /// How it reads its operands.
+    pub ty: Type,
+    /// A small parameter, such as a condition.
+    pub modifier: u8,
+    /// The values that it reads, in the row's order, then [`Value::ZERO`].
+    pub operands: [Value; 3],
+    /// A large parameter, such as a register number or a target.
+    pub immediate: u64,
+}
+
+const _: () = assert!(size_of::<Op>() == 24);
+
+impl Op {
+    /// What a pass leaves in place of an op that it removes.
+    pub const NOP: Self = Self::new(Opcode::Nop);
+
+    /// An op whose parameters are all zero.
+    #[inline]
+    pub const fn new(opcode: Opcode) -> Self {
+        Self { opcode, ty: Type::I64, modifier: 0, operands: [Value::ZERO; 3], immediate: 0 }
+    }
+
+    /// What the op does besides giving a result.
+    #[inline]
+    pub fn effects(&self) -> Effects {
+        self.opcode.row().effects
+    }
+
+    /// The op's `Condition` parameter.
+    #[inline]
+    pub fn condition(&self) -> Condition {
+        Condition::from_number(self.modifier)
+    }
+
+    /// The op's `Address` parameter.
+    #[inline]
+    pub fn address(&self) -> Address {
+        Address::decode(self)
+    }
+
+    /// The op's `Conversion` parameter.
+    #[inline]
+    pub fn conversion(&self) -> Conversion {
+        Conversion::decode(self.immediate)
+    }
+
+    /// The guest address that the op leaves for, if it is a direct exit.
+    #[inline]
+    pub fn target(&self) -> Option<GuestAddress> {
+        matches!(self.opcode, Opcode::ExitIfCompare | Opcode::Jump | Opcode::Call)
+            .then_some(GuestAddress(self.immediate))
+    }
+}
+
+/// The two ways that floating-point ops treat NaNs, tiny numbers and results out of range.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FloatRules {
+    /// As SSE and AVX.
+    #[default]
+    Sse,
+    /// As AArch64.
+    Arm,
+}
+
+/// An extended basic block: one entry, a straight line of ops with side exits, and one final exit.
+///
+/// Building into a block that was used before reuses its buffers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Block {
+    /// The address of the first guest instruction.
+    pub start: GuestAddress,
+    /// The address just past the guest bytes that the block was lifted from.
+    pub end: GuestAddress,
+    /// The rules of its floating-point ops.
+    pub float_rules: FloatRules,
+    /// The ops in order. The one at index `n` defines `Value::of_op(n)`.
+    pub ops: Vec<Op>,
+    pool: Vec<u128>,
+}
+
+impl Block {
+    pub(super) fn reset(&mut self, start: GuestAddress, float_rules: FloatRules) {
+        (self.start, self.end, self.float_rules) = (start, start, float_rules);
+        self.ops.clear();
+        self.pool.clear();
+    }
+
+    /// The bits of a constant of either class. An integer is zero-extended from 64 bits.
+    #[inline]
+    pub fn constant(&self, value: Value) -> Option<u128> {
+        if value.0 & Value::INLINE != 0 {
+            Some(u128::from((value.0 as i32 >> 1) as u64))
+        } else if value.0 & Value::POOLED != 0 {
+            self.pool.get(value.0 as usize >> 3).copied()
+        } else {
+            None
+        }
+    }
+
+    /// The bits of an integer constant.
+    #[inline]
+    pub fn int_constant(&self, value: Value) -> Option<u64> {
+        self.constant(value).map(|bits| bits as u64)
+    }
+
+    /// The value for a constant.
+    #[inline]
+    pub fn intern(&mut self, class: Class, bits: u128) -> Value {
+        match class {
+            Class::Int => Value::inline(bits as u64).unwrap_or_else(|| self.pooled(u128::from(bits as u64), 0)),
+            Class::Vector => self.pooled(bits, Value::POOLED_VECTOR),
+        }
+    }
+
+    fn pooled(&mut self, bits: u128, tag: u32) -> Value {
+        let index = self.pool.iter().position(|&known| known == bits).unwrap_or_else(|| {
+            self.pool.push(bits);
+            self.pool.len() - 1
+        });
+        Value((index as u32) << 3 | tag | Value::POOLED)
+    }
+
+    /// The op that defines `value`, unless it is a constant.
+    #[inline]
+    pub fn definition(&self, value: Value) -> Option<&Op> {
+        self.ops.get(value.op_index()?)
+    }
+
+    /// The class of `value`, or `None` if it names an op without a result.
+    #[inline]
+    pub fn class(&self, value: Value) -> Option<Class> {
+        if !value.is_constant() {
+            return self.definition(value)?.opcode.row().result;
+        }
+        let vector = value.0 & 7 == Value::POOLED | Value::POOLED_VECTOR;
+        Some(if vector { Class::Vector } else { Class::Int })
+    }
+
+    /// The address and length of each guest instruction.
+    pub fn instructions(&self) -> impl Iterator<Item = (GuestAddress, usize)> {
+        let markers = self.ops.iter().filter(|op| op.opcode == Opcode::Instruction);
+        markers.map(|op| (GuestAddress(op.immediate), usize::from(op.modifier)))
+    }
+
+    /// Whether `op` can stop the guest in this block, so that every guest register must be up to date before it.
+    #[inline]
+    pub fn can_fault(&self, op: &Op) -> bool {
+        let effects = op.effects();
+        effects.any(Effects::FAULTS) || effects.any(Effects::FLOAT) && self.float_rules == FloatRules::Sse
+    }
+}
