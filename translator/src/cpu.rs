@@ -94,4 +94,6 @@ pub enum Trap {
     Divide,
     /// An unmasked floating-point exception.
     Float,
+    /// The guest has announced that it changed some code: AArch64's `ic ivau`. [`Cpu::pc`] is past the instruction.
+    CodeChanged,
 }

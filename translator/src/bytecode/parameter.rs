@@ -138,6 +138,7 @@ choice! {
         Misaligned "misaligned",
         Divide "divide",
         Float "float",
+        CodeChanged "code_changed",
     }
 }
 

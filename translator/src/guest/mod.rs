@@ -1,5 +1,6 @@
 //! The guest instruction sets, and the one loop that lifts any of them to bytecode.
 
+pub mod aarch64;
 pub mod x86;
 
 use crate::bytecode::{Block, Builder, Class, FloatRules};
