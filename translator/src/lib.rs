@@ -4,8 +4,16 @@
 
 pub mod address;
 pub mod bytecode;
+mod cache;
+pub mod collections;
 pub mod cpu;
+mod engine;
 pub mod guest;
+pub mod host;
+mod mirror;
 
 pub use address::{GuestAddress, HostAddress};
 pub use cpu::{Cpu, Trap};
+pub use engine::{
+    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestCode, Locked, Span, Stats, Stop, Translator, Vcpu,
+};

@@ -1,0 +1,61 @@
+//! Taking blocks out of use: one at a time, by guest address, or all at once.
+
+use std::ops::Range;
+
+use super::{BlockId, Cache};
+use crate::GuestAddress;
+
+impl Cache {
+    /// Closes every way into a block. A thread that is inside it leaves at its next exit or back edge.
+    pub fn invalidate_block(&mut self, id: BlockId) {
+        if !std::mem::take(&mut self.blocks[id.index()].live) {
+            return;
+        }
+        let pc = self.block(id).pc;
+        while let Some(door) = self.doors.pop(id.index()) {
+            self.lookup.remove(pc + door.pc_offset as u64, door.kind, id);
+            // Probe tables and the processor's return stack may still lead here, so the prologue must turn them away.
+            if door.check != 0 {
+                self.memory.patch(door.check, door.disarmed);
+            }
+        }
+        while let Some(exit) = self.incoming.pop(id.index()) {
+            self.unlink(exit);
+        }
+        self.stats.invalidated += 1;
+    }
+
+    /// Invalidates every block that has a byte on a page of `range`.
+    pub fn invalidate(&mut self, range: Range<GuestAddress>) {
+        let mut from = range.start.page();
+        while from < range.end
+            && let Some((&page, &key)) = self.pages.range(from..range.end).next()
+        {
+            while let Some(id) = self.page_blocks.pop(key as usize) {
+                self.invalidate_block(id);
+            }
+            from = page + 1;
+        }
+    }
+
+    /// Invalidates every block, so that every thread soon leaves the cache.
+    pub fn invalidate_all(&mut self) {
+        (0..self.blocks.len() as u32).for_each(|index| self.invalidate_block(BlockId(index)));
+    }
+
+    /// Frees every block. [`Self::invalidate_all`] comes first, and no thread may be inside.
+    pub fn reset(&mut self) {
+        self.memory.truncate(Self::FIRST_BLOCK as u32);
+        self.reset_probes();
+        self.lookup.clear();
+        self.blocks.clear();
+        self.exits.clear();
+        self.maps.clear();
+        self.incoming.clear();
+        self.doors.clear();
+        self.pages.clear();
+        self.page_blocks.clear();
+        (self.stubs, self.literals, self.stubs_owed) = (0..0, 0..0, 0);
+        self.stats.flushes += 1;
+    }
+}

@@ -1,0 +1,113 @@
+//! The executable memory of the cache: one mapping, handed out by a bump pointer and patched atomically.
+
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+
+use crate::HostAddress;
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// A position in [`CodeMemory`]. Zero is never the position of code.
+pub(crate) type Offset = u32;
+
+/// Memory that holds generated code and the tables that it reads.
+pub(crate) struct CodeMemory {
+    mapping: MmapRaw,
+    /// Aligned to a huge page, so that the tables and the first blocks cost one page fault.
+    base: *mut u8,
+    size: u32,
+    used: u32,
+}
+
+// SAFETY: the mapping is owned, and Rust writes to it only through `&mut self`.
+unsafe impl Send for CodeMemory {}
+
+impl CodeMemory {
+    /// Reserves `size` bytes, which take up memory only when they are used.
+    pub fn new(size: u32) -> io::Result<Self> {
+        let mapping = MmapRaw::from(MmapOptions::new().len(size as usize + HUGE_PAGE).no_reserve_swap().map_anon()?);
+        let everything = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
+        // SAFETY: the range is the mapping that was just made.
+        if unsafe { libc::mprotect(mapping.as_mut_ptr().cast(), mapping.len(), everything) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // Huge pages only save time, so a kernel without them is no error.
+        let _ = mapping.advise(Advice::HugePage);
+        let base = mapping.as_mut_ptr().map_addr(|address| address.next_multiple_of(HUGE_PAGE));
+        Ok(Self { mapping, base, size, used: 0 })
+    }
+
+    /// The addresses that the mapping takes up.
+    pub fn extent(&self) -> Range<u64> {
+        let start = self.mapping.as_ptr() as u64;
+        start..start + self.mapping.len() as u64
+    }
+
+    pub fn address(&self, offset: Offset) -> HostAddress {
+        HostAddress(self.base as u64 + u64::from(offset))
+    }
+
+    pub fn offset(&self, address: HostAddress) -> Offset {
+        (address.0 - self.base as u64) as Offset
+    }
+
+    /// Where the next allocation starts.
+    pub fn used(&self) -> Offset {
+        self.used
+    }
+
+    pub fn available(&self) -> usize {
+        (self.size - self.used) as usize
+    }
+
+    pub fn allocate(&mut self, bytes: usize) -> Offset {
+        assert!(bytes <= self.available(), "the cache checks for room before it allocates");
+        self.used += bytes as u32;
+        self.used - bytes as u32
+    }
+
+    /// Frees everything from `offset` on.
+    pub fn truncate(&mut self, offset: Offset) {
+        self.used = offset;
+    }
+
+    fn pointer(&self, offset: Offset, bytes: usize) -> *mut u8 {
+        assert!(offset as usize + bytes <= self.used as usize);
+        self.base.wrapping_add(offset as usize)
+    }
+
+    pub fn bytes(&self, range: Range<Offset>) -> &[u8] {
+        // SAFETY: `pointer` checks the range, and generated code writes only to the probe tables, never to code.
+        unsafe { std::slice::from_raw_parts(self.pointer(range.start, range.len()), range.len()) }
+    }
+
+    /// Writes bytes that no thread can be running.
+    pub fn write(&mut self, offset: Offset, bytes: &[u8]) {
+        // SAFETY: `pointer` checks the range.
+        unsafe { self.pointer(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+
+    /// Changes four bytes of code that threads may be running, with one store.
+    pub fn patch(&mut self, offset: Offset, value: u32) {
+        // SAFETY: `pointer` checks the range, and the emitter has placed it where a store is atomic.
+        unsafe { crate::host::x64::store_code_word(self.pointer(offset, 4), value) }
+    }
+
+    /// A run of aligned words that generated code reads and writes too.
+    pub fn words(&self, offset: Offset, count: usize) -> &[AtomicU64] {
+        assert!(offset.is_multiple_of(8));
+        // SAFETY: the range is checked and aligned, and every access to it is a single word.
+        unsafe { std::slice::from_raw_parts(self.pointer(offset, count * 8).cast(), count) }
+    }
+
+    /// Sets every word of a run that no thread can be reading.
+    pub fn fill(&mut self, offset: Offset, count: usize, value: u64) {
+        let words = self.words(offset, count).as_ptr().cast::<u64>().cast_mut();
+        // SAFETY: `words` checks the range, and no thread is in the cache.
+        unsafe { std::slice::from_raw_parts_mut(words, count) }.fill(value);
+        std::sync::atomic::fence(Ordering::Release);
+    }
+}

@@ -1,0 +1,341 @@
+//! The code cache: where blocks live, how they are found, and how they are linked, invalidated and flushed.
+//!
+//! Every change is safe while other threads run cached code. Code is never moved, and is reused only by
+//! [`Cache::reset`], which the dispatcher calls when no thread is inside.
+
+mod draft;
+mod invalidate;
+pub(crate) mod lookup;
+mod memory;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+
+pub(crate) use draft::{Action, Draft, DraftEntry, DraftExit, EntryKind};
+pub(crate) use lookup::Entry;
+use lookup::Lookup;
+use memory::{CodeMemory, Offset};
+
+use crate::address::PAGE_SIZE;
+use crate::collections::{MultiMap, id};
+use crate::host::x64::{self, Assembler, STUB_SIZE};
+use crate::{GuestAddress, HostAddress, Stats};
+
+id! {
+    /// A translated block.
+    BlockId
+}
+
+id! {
+    /// A branch out of a block.
+    ExitId
+}
+
+/// A probe table has one word for each value of the low sixteen bits of a guest address.
+const PROBE_SLOTS: usize = 1 << 16;
+const PROBE_BYTES: usize = PROBE_SLOTS * 8;
+/// Exit stubs and literals are kept out of the way of hot code, in chunks of this size.
+const CHUNK: usize = 4096;
+/// The room for the routines that all blocks share.
+const ROUTINE_BYTES: usize = 4096;
+
+pub(crate) struct Block {
+    pub pc: GuestAddress,
+    pub guest_size: u32,
+    code: Range<Offset>,
+    map: Range<u32>,
+    live: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Exit {
+    pub target: GuestAddress,
+    site: Offset,
+    /// Zero until the exit first needs one.
+    stub: Offset,
+    pub owner: BlockId,
+    pub action: Action,
+}
+
+/// What invalidation needs to close a way into a block.
+#[derive(Clone, Copy)]
+struct Door {
+    /// The entry's guest address, from the start of its block.
+    pc_offset: i32,
+    kind: EntryKind,
+    /// Zero if there is no check to disarm.
+    check: Offset,
+    disarmed: u32,
+}
+
+const _: () = assert!(size_of::<Block>() == 32 && size_of::<Exit>() == 24 && size_of::<Door>() == 16);
+
+/// The addresses that shared routines and blocks build into their code.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout {
+    /// The probe tables, each aligned to its size.
+    pub probes: [HostAddress; EntryKind::PROBED.len()],
+    /// The word that points at the look-up table.
+    pub lookup_root: u64,
+    /// What [`Entry`] offsets count from.
+    pub base: HostAddress,
+    /// Where the shared routines go.
+    pub routines: HostAddress,
+}
+
+/// The shared routines that the cache itself sends threads to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Gates {
+    /// Leaves the cache, from an exit stub.
+    pub leave: HostAddress,
+    /// Searches the look-up table after a probe of each table went wrong.
+    pub misses: [HostAddress; EntryKind::PROBED.len()],
+}
+
+pub(crate) struct Cache {
+    memory: CodeMemory,
+    gates: Gates,
+    lookup: Lookup,
+    /// In the order of their code.
+    blocks: Vec<Block>,
+    exits: Vec<Exit>,
+    maps: Vec<u32>,
+    /// By block, the exits that were patched to lead into it.
+    incoming: MultiMap<ExitId>,
+    /// By block.
+    doors: MultiMap<Door>,
+    /// The key in `page_blocks` of each guest page with code.
+    pages: BTreeMap<GuestAddress, u32>,
+    page_blocks: MultiMap<BlockId>,
+    stubs: Range<Offset>,
+    literals: Range<Offset>,
+    /// Exits with no stub yet. Unlinking cannot fail, so their room is set aside.
+    stubs_owed: usize,
+    stub_code: Assembler,
+    pub stats: Stats,
+}
+
+impl Cache {
+    const FIRST_BLOCK: usize = EntryKind::PROBED.len() * PROBE_BYTES + ROUTINE_BYTES;
+
+    /// Makes a cache with room for `size` bytes of blocks. It is of no use until [`Self::install_routines`].
+    pub fn new(size: u32) -> io::Result<Self> {
+        let mut memory = CodeMemory::new(size + Self::FIRST_BLOCK as u32)?;
+        memory.allocate(Self::FIRST_BLOCK);
+        Ok(Self {
+            memory,
+            gates: Gates::default(),
+            lookup: Lookup::new(),
+            blocks: Vec::new(),
+            exits: Vec::new(),
+            maps: Vec::new(),
+            incoming: MultiMap::default(),
+            doors: MultiMap::default(),
+            pages: BTreeMap::new(),
+            page_blocks: MultiMap::default(),
+            stubs: 0..0,
+            literals: 0..0,
+            stubs_owed: 0,
+            stub_code: Assembler::default(),
+            stats: Stats::default(),
+        })
+    }
+
+    pub fn layout(&self) -> Layout {
+        Layout {
+            probes: std::array::from_fn(|table| self.address((table * PROBE_BYTES) as Offset)),
+            lookup_root: self.lookup.root(),
+            base: self.address(0),
+            routines: self.address((Self::FIRST_BLOCK - ROUTINE_BYTES) as Offset),
+        }
+    }
+
+    /// Stores the routines that were assembled for [`Layout::routines`].
+    pub fn install_routines(&mut self, code: &[u8], gates: Gates) {
+        self.memory.write(self.memory.offset(self.layout().routines), code);
+        self.gates = gates;
+        self.reset_probes();
+    }
+
+    fn reset_probes(&mut self) {
+        for (table, miss) in self.gates.misses.into_iter().enumerate() {
+            self.memory.fill((table * PROBE_BYTES) as Offset, PROBE_SLOTS, miss.0);
+        }
+    }
+
+    /// The addresses that the cache takes up.
+    pub fn extent(&self) -> Range<u64> {
+        self.memory.extent()
+    }
+
+    /// The addresses where blocks can be, with their stubs.
+    pub fn block_area(&self) -> Range<HostAddress> {
+        self.address(Self::FIRST_BLOCK as Offset)..HostAddress(self.extent().end)
+    }
+
+    pub fn address(&self, offset: Offset) -> HostAddress {
+        self.memory.address(offset)
+    }
+
+    /// Where the next block will go.
+    pub fn origin(&self) -> HostAddress {
+        self.address(self.memory.used())
+    }
+
+    pub fn lookup(&self, pc: GuestAddress, kind: EntryKind) -> Option<Entry> {
+        self.lookup.get(pc, kind)
+    }
+
+    pub fn block(&self, id: BlockId) -> &Block {
+        &self.blocks[id.index()]
+    }
+
+    pub fn exit(&self, id: ExitId) -> Exit {
+        self.exits[id.index()]
+    }
+
+    /// A block's host code, and its address.
+    pub fn code(&self, id: BlockId) -> (HostAddress, &[u8]) {
+        let code = self.block(id).code.clone();
+        (self.address(code.start), self.memory.bytes(code))
+    }
+
+    /// What the engine left in [`Draft::map`].
+    pub fn map(&self, id: BlockId) -> &[u32] {
+        let map = &self.block(id).map;
+        &self.maps[map.start as usize..map.end as usize]
+    }
+
+    /// The block whose code holds `address`, live or not, and how far into it that is.
+    pub fn block_at(&self, address: HostAddress) -> Option<(BlockId, u32)> {
+        let offset = self.memory.offset(address);
+        let index = self.blocks.partition_point(|block| block.code.end <= offset);
+        let into = offset.checked_sub(self.blocks.get(index)?.code.start)?;
+        Some((BlockId(index as u32), into))
+    }
+
+    /// The exit whose stub has an instruction at `address`.
+    pub fn exit_of_stub(&self, address: HostAddress) -> ExitId {
+        let offset = self.memory.offset(address);
+        let id = offset.wrapping_add_signed(x64::exit_id_distance(self.memory.bytes(offset..offset + 1)[0]));
+        ExitId(u32::from_le_bytes(self.memory.bytes(id..id + 4).try_into().expect("four bytes")))
+    }
+
+    /// The live blocks whose guest bytes include `pc`, newest first.
+    pub fn blocks_over(&self, pc: GuestAddress) -> impl Iterator<Item = BlockId> {
+        let on_page = self.pages.get(&pc.page()).into_iter().flat_map(|&key| self.page_blocks.get(key as usize));
+        on_page.filter(move |&id| {
+            let block = self.block(id);
+            block.live && pc - block.pc < block.guest_size.into()
+        })
+    }
+
+    /// Copies in a block that was drafted for [`Self::origin`], or returns `None` if the cache is full.
+    pub fn commit(&mut self, draft: &mut Draft) -> Option<BlockId> {
+        let code = draft.code.finish();
+        // Doubling covers the ends of chunks that go unused.
+        let cold = (self.stubs_owed + draft.exits.len()) * STUB_SIZE + draft.literals.len() * 8;
+        if code.len() + cold * 2 + CHUNK * 3 > self.memory.available() || self.blocks.len() == Entry::MAX_BLOCKS {
+            return None;
+        }
+        let id = BlockId(self.blocks.len() as u32);
+        let start = self.memory.allocate(code.len());
+        self.memory.write(start, code);
+        let map_start = self.maps.len() as u32;
+        self.maps.extend_from_slice(&draft.map);
+        let (pc, guest_size) = (draft.guest.start, (draft.guest.end - draft.guest.start) as u32);
+        let (code, map) = (start..self.memory.used(), map_start..self.maps.len() as u32);
+        self.stats.blocks += 1;
+        self.stats.guest_bytes += u64::from(guest_size);
+        self.stats.host_bytes += code.len() as u64;
+        self.blocks.push(Block { pc, guest_size, code, map, live: true });
+
+        for page in (pc.page().0..draft.guest.end.0).step_by(PAGE_SIZE as usize) {
+            let next_key = self.pages.len() as u32;
+            self.page_blocks.push(*self.pages.entry(GuestAddress(page)).or_insert(next_key) as usize, id);
+        }
+        for &(site, value) in &draft.literals {
+            let literal = Self::carve(&mut self.memory, &mut self.literals, 8);
+            self.memory.write(literal, &value.to_le_bytes());
+            self.aim(start + site, literal);
+        }
+        for exit in &draft.exits {
+            self.add_exit(id, start, exit, &draft.entries);
+        }
+        // Only now can another thread find the block.
+        for entry in &draft.entries {
+            self.add_entry(id, entry);
+        }
+        Some(id)
+    }
+
+    fn add_exit(&mut self, owner: BlockId, start: Offset, exit: &DraftExit, own_entries: &[DraftEntry]) {
+        let &DraftExit { site, target, action } = exit;
+        let id = ExitId(self.exits.len() as u32);
+        self.exits.push(Exit { target, site: start + site, stub: 0, owner, action });
+        self.stubs_owed += 1;
+        let known = match action {
+            Action::Link(kind) => match own_entries.iter().rfind(|entry| entry.pc == target && entry.kind == kind) {
+                Some(own) => Some(Entry::new(owner, kind, start + own.prologue, start + own.body)),
+                None => self.lookup(target, kind),
+            },
+            _ => None,
+        };
+        match known {
+            Some(entry) => self.link(id, entry),
+            None => self.unlink(id),
+        }
+    }
+
+    /// Opens a way into `block`, in place of any other for the same address and kind.
+    pub fn add_entry(&mut self, block: BlockId, new: &DraftEntry) -> Entry {
+        let Block { pc, code: Range { start, .. }, .. } = *self.block(block);
+        let (check, disarmed) = new.disarm.map_or((0, 0), |(check, disarmed)| (start + check, disarmed));
+        self.doors.push(block.index(), Door { pc_offset: (new.pc - pc) as i32, kind: new.kind, check, disarmed });
+        let entry = Entry::new(block, new.kind, start + new.prologue, start + new.body);
+        self.lookup.insert(new.pc, entry);
+        if let Some(table) = new.kind.table() {
+            let slots = self.memory.words((table * PROBE_BYTES) as Offset, PROBE_SLOTS);
+            slots[new.pc.0 as usize % PROBE_SLOTS].store(self.address(entry.prologue()).0, Ordering::Release);
+        }
+        entry
+    }
+
+    /// Takes `bytes` from a chunk of cold memory, and starts a new chunk when that one is used up.
+    fn carve(memory: &mut CodeMemory, chunk: &mut Range<Offset>, bytes: usize) -> Offset {
+        if chunk.len() < bytes {
+            let start = memory.allocate(CHUNK);
+            *chunk = start.next_multiple_of(64)..memory.used();
+        }
+        chunk.start += bytes as u32;
+        chunk.start - bytes as u32
+    }
+
+    /// Points the 32-bit displacement at `site`, which ends its instruction, at `target`.
+    fn aim(&mut self, site: Offset, target: Offset) {
+        self.memory.patch(site, target.wrapping_sub(site + 4));
+    }
+
+    /// Makes an exit go straight to `entry`.
+    pub fn link(&mut self, id: ExitId, entry: Entry) {
+        self.aim(self.exit(id).site, entry.prologue());
+        self.incoming.push(entry.block().index(), id);
+        self.stats.links += 1;
+    }
+
+    /// Makes an exit go to the dispatcher.
+    fn unlink(&mut self, id: ExitId) {
+        if self.exit(id).stub == 0 {
+            let stub = Self::carve(&mut self.memory, &mut self.stubs, STUB_SIZE);
+            self.stub_code.begin(self.memory.address(stub));
+            x64::exit_stub(&mut self.stub_code, id.0, self.gates.leave);
+            self.memory.write(stub, self.stub_code.finish());
+            self.exits[id.index()].stub = stub;
+            self.stubs_owed -= 1;
+        }
+        let Exit { site, stub, .. } = self.exit(id);
+        self.aim(site, stub);
+    }
+}

@@ -1,0 +1,212 @@
+//! The dispatch loop: finds or translates the next block, links the exit that asked for it, and enters the cache.
+
+use std::sync::atomic::{Ordering, fence};
+use std::time::Instant;
+
+use super::vcpu::{CHECK_BUDGET, exit};
+use super::{BlockReport, GuestCode, Recovered, Shared, Source, Stop, Translator, Truncated, Vcpu};
+use crate::cache::{Action, BlockId, DraftEntry, Entry, EntryKind, ExitId};
+use crate::{GuestAddress, HostAddress, Trap};
+
+/// How a thread wants to arrive at its next instruction, and the exit to link if there is one.
+#[derive(Clone, Copy)]
+struct Arrival {
+    kind: EntryKind,
+    exit: Option<ExitId>,
+}
+
+impl Arrival {
+    const fn by(kind: EntryKind) -> Self {
+        Self { kind, exit: None }
+    }
+}
+
+enum NoBlock {
+    Fetch(GuestAddress),
+    Flushing,
+}
+
+impl<M: GuestCode> Translator<M> {
+    /// Runs the guest on the calling thread until it needs its host.
+    ///
+    /// # Safety
+    /// `vcpu` must be attached to this translator and bound to this thread. The guest runs in this address space and
+    /// can change any of it, and the caller must pass the signals that its faults raise to [`Vcpu::fault`].
+    pub unsafe fn run(&self, vcpu: &mut Vcpu) -> Stop {
+        let mut arrival = Arrival::by(EntryKind::Jump);
+        let mut shared = self.lock().0;
+        loop {
+            if vcpu.interrupt_flag().load(Ordering::Relaxed) != 0 {
+                return Stop::Interrupted;
+            }
+            let stepping = (vcpu.landmarks.is_stepping)(&vcpu.cpu);
+            if stepping {
+                arrival = Arrival::by(EntryKind::Step);
+            }
+            let code = match shared.arrive(vcpu.cpu.pc, arrival) {
+                Ok(code) => code,
+                Err(NoBlock::Fetch(address)) => return Stop::Fetch(address),
+                Err(NoBlock::Flushing) => {
+                    arrival.exit = None;
+                    if !shared.finish_flush() {
+                        drop(shared);
+                        std::thread::yield_now();
+                        shared = self.lock().0;
+                    }
+                    continue;
+                }
+            };
+            vcpu.inside.store(1, Ordering::Relaxed);
+            drop(shared);
+            // SAFETY: `code` is a block's body, and `inside` keeps it from being freed.
+            unsafe { (vcpu.landmarks.enter)(vcpu, code) };
+            if vcpu.exit == exit::SYSTEM_CALL {
+                vcpu.inside.store(0, Ordering::Release);
+                return Stop::Trap(Trap::SystemCall);
+            }
+            shared = self.lock().0;
+            vcpu.inside.store(0, Ordering::Relaxed);
+            arrival = match shared.depart(vcpu, stepping) {
+                Ok(arrival) => arrival,
+                Err(stop) => return stop,
+            };
+        }
+    }
+}
+
+impl<M: GuestCode> Shared<M> {
+    fn arrive(&mut self, pc: GuestAddress, Arrival { kind, exit }: Arrival) -> Result<HostAddress, NoBlock> {
+        if self.flushing {
+            return Err(NoBlock::Flushing);
+        }
+        let entry = match self.cache.lookup(pc, kind).or_else(|| self.open_within(pc, kind)) {
+            Some(entry) => entry,
+            None => self.translate(pc, kind)?,
+        };
+        if let Some(exit) = exit {
+            self.cache.link(exit, entry);
+        }
+        Ok(self.cache.address(entry.body()))
+    }
+
+    /// Opens an entry in the middle of a block that already has the instruction at `pc`.
+    fn open_within(&mut self, pc: GuestAddress, kind: EntryKind) -> Option<Entry> {
+        if kind != EntryKind::Jump {
+            return None;
+        }
+        let (block, body) = self.cache.blocks_over(pc).find_map(|id| {
+            let guest_offset = (pc - self.cache.block(id).pc) as u32;
+            Some((id, self.engine.entry_within(self.cache.map(id), guest_offset)?))
+        })?;
+        Some(self.cache.add_entry(block, &DraftEntry { pc, kind, prologue: body, body, disarm: None }))
+    }
+
+    fn translate(&mut self, pc: GuestAddress, kind: EntryKind) -> Result<Entry, NoBlock> {
+        let started = self.config.time_translation.then(Instant::now);
+        let fetched = self.memory.fetch(pc, &mut self.fetched);
+        let source = Source { pc, bytes: &self.fetched[..fetched.length], volatile: fetched.volatile };
+        self.arena.reset();
+        self.draft.clear();
+        self.draft.code.begin(self.cache.origin());
+        self.engine
+            .translate(source, kind, &self.cache, &self.arena, &mut self.draft)
+            .map_err(|Truncated| NoBlock::Fetch(pc + fetched.length as u64))?;
+        let Some(block) = self.cache.commit(&mut self.draft) else {
+            log::debug!("the code cache is full");
+            self.flushing = true;
+            self.cache.invalidate_all();
+            return Err(NoBlock::Flushing);
+        };
+        if let Some(started) = started {
+            self.cache.stats.translating += started.elapsed();
+        }
+        if self.config.report_blocks {
+            self.report(block);
+        }
+        Ok(self.cache.lookup(pc, kind).expect("an engine opens the entry that it was asked for"))
+    }
+
+    fn report(&mut self, id: BlockId) {
+        let block = self.cache.block(id);
+        let (address, host) = self.cache.code(id);
+        let guest = &self.fetched[..block.guest_size as usize];
+        let spans =
+            self.engine.spans(block.pc..block.pc + block.guest_size.into(), self.cache.map(id), host.len() as u32);
+        self.memory.translated(&BlockReport { pc: block.pc, guest, address, host, spans: &spans });
+    }
+
+    /// Resets the cache if every thread has left it.
+    fn finish_flush(&mut self) -> bool {
+        // A thread that comes back from a direct system call sets its flag and then searches the look-up table. This
+        // one has emptied the table and now reads the flags, so at least one of the two sees the other.
+        fence(Ordering::SeqCst);
+        // SAFETY: an attached processor stays in place.
+        let empty = self.threads.iter().all(|flag| unsafe { &*flag.0 }.load(Ordering::Acquire) == 0);
+        if empty {
+            self.cache.reset();
+            self.flushing = false;
+        }
+        empty
+    }
+
+    /// Makes the guest's registers exact after its thread left the cache, and decides what comes next.
+    fn depart(&mut self, vcpu: &mut Vcpu, stepping: bool) -> Result<Arrival, Stop> {
+        self.cache.stats.exits += 1;
+        match vcpu.exit {
+            exit::NOT_ENTERED => Err(Stop::Interrupted),
+            exit::SIGNAL | exit::FAULT => self.depart_by_signal(vcpu, stepping),
+            exit::LOOKUP.. => {
+                let probed = EntryKind::PROBED.into_iter().find(|&kind| exit::LOOKUP + kind as u32 == vcpu.exit);
+                Ok(Arrival::by(probed.unwrap_or(EntryKind::Jump)))
+            }
+            id => self.depart_by_exit(ExitId(id), vcpu, stepping),
+        }
+    }
+
+    fn depart_by_signal(&mut self, vcpu: &mut Vcpu, stepping: bool) -> Result<Arrival, Stop> {
+        let stopped_at = HostAddress(vcpu.host.pc);
+        let Some((id, offset)) = self.cache.block_at(stopped_at) else {
+            // An exit stub changes no register, so the thread has as good as taken that exit.
+            self.engine.adopt_registers(vcpu);
+            return self.depart_by_exit(self.cache.exit_of_stub(stopped_at), vcpu, stepping);
+        };
+        let recovered = self.engine.recover(self.cache.block(id).pc, self.cache.map(id), offset, vcpu);
+        match (vcpu.exit, recovered) {
+            (exit::SIGNAL, Recovered::Finished) | (_, Recovered::TrapFlag) if stepping => Err(Stop::Stepped),
+            (exit::SIGNAL, _) => Err(Stop::Interrupted),
+            (_, Recovered::Step | Recovered::TrapFlag) => Ok(Arrival::by(EntryKind::Step)),
+            _ => Err(Stop::Fault),
+        }
+    }
+
+    fn depart_by_exit(&mut self, id: ExitId, vcpu: &mut Vcpu, stepping: bool) -> Result<Arrival, Stop> {
+        let exit = self.cache.exit(id);
+        if !matches!(exit.action, Action::Assist(_)) {
+            vcpu.cpu.pc = exit.target;
+        }
+        match exit.action {
+            Action::Link(kind) => {
+                self.engine.cancel_transfer(kind, vcpu);
+                return Ok(Arrival { kind, exit: Some(id) });
+            }
+            Action::Trap(trap) => return Err(Stop::Trap(trap)),
+            Action::Stale => {
+                self.cache.invalidate_block(exit.owner);
+                self.cache.invalidate(exit.target..exit.target + 1);
+            }
+            Action::Hot => {
+                vcpu.check_budget = CHECK_BUDGET;
+                if self.memory.stabilize(exit.target.page()) {
+                    self.cache.invalidate(exit.target..exit.target + 1);
+                }
+            }
+            Action::Assist(what) => {
+                self.engine.assist(what, exit.target, vcpu);
+                if stepping {
+                    return Err(Stop::Stepped);
+                }
+            }
+        }
+        Ok(Arrival::by(EntryKind::Jump))
+    }
+}

@@ -1,0 +1,277 @@
+//! What every engine shares: the translator that owns the cache, the dispatch loop, and their interfaces to an
+//! engine on one side and to the guest's memory on the other.
+
+mod dispatch;
+mod report;
+pub(crate) mod vcpu;
+
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use bumpalo::Bump;
+pub use report::{BlockReport, Span, Stats};
+use smallvec::SmallVec;
+pub use vcpu::Vcpu;
+
+use crate::cache::{Cache, Draft, EntryKind};
+use crate::mirror::Mirror;
+use crate::{GuestAddress, HostAddress, Trap};
+
+/// The guest's memory, as far as translation needs it.
+pub trait GuestCode {
+    /// Copies executable bytes from `address` on into `buffer`: all that are executable up to the end of the
+    /// page and one instruction beyond, or more.
+    ///
+    /// Unless the result says that they are volatile, the owner must call [`Locked::invalidate`] before they change.
+    fn fetch(&mut self, address: GuestAddress, buffer: &mut [u8]) -> Fetched;
+
+    /// Says that volatile code on `page` runs often. Returns whether it is no longer volatile.
+    fn stabilize(&mut self, page: GuestAddress) -> bool;
+
+    /// Is told of each new block, if [`Config::report_blocks`] is set.
+    fn translated(&mut self, block: &BlockReport<'_>);
+}
+
+/// The result of [`GuestCode::fetch`].
+#[derive(Clone, Copy, Debug)]
+pub struct Fetched {
+    /// How many bytes were copied.
+    pub length: usize,
+    /// Whether they can change unannounced, so that their translation must compare them before it runs.
+    pub volatile: bool,
+}
+
+/// Why [`Translator::run`] returned. The guest's registers are exact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// An instruction needs the host.
+    Trap(Trap),
+    /// [`Vcpu::interrupt`] was called.
+    Interrupted,
+    /// An instruction caused the signal that was passed to [`Vcpu::fault`].
+    Fault,
+    /// The next instruction needs the byte at this address, which is not executable.
+    Fetch(GuestAddress),
+    /// One instruction ran, and the guest has asked for a trap after each.
+    Stepped,
+}
+
+/// Which engine runs the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EngineKind {
+    /// Copies x86-64 instructions to an x86-64 host.
+    Mirror,
+}
+
+/// One byte for each value of the low sixteen bits of a system call's number. While it is nonzero, an engine may make
+/// that call itself, with the guest's registers as they are.
+pub type DirectCalls = [AtomicU8; 1 << 16];
+
+/// How to set up a [`Translator`].
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// The engine.
+    pub engine: EngineKind,
+    /// The room for translated code, in bytes, within [`Config::CACHE_SIZES`].
+    pub cache_size: u32,
+    /// Whether to call [`GuestCode::translated`].
+    pub report_blocks: bool,
+    /// Whether to measure [`Stats::translating`].
+    pub time_translation: bool,
+    /// The system calls that need not stop the guest.
+    pub direct_calls: &'static DirectCalls,
+}
+
+impl Config {
+    /// The least holds the largest block, and the most keeps every branch within 32 bits.
+    pub const CACHE_SIZES: std::ops::RangeInclusive<u32> = 64 << 10..=1 << 30;
+}
+
+/// The bytes that a block is translated from.
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a> {
+    pub pc: GuestAddress,
+    pub bytes: &'a [u8],
+    pub volatile: bool,
+}
+
+/// The first instruction does not fit in [`Source::bytes`].
+pub(crate) struct Truncated;
+
+/// A way of turning guest code into something that the host runs.
+pub(crate) trait Engine: Send {
+    /// Drafts a block for the cache's origin, with an entry of `kind` at its first instruction.
+    fn translate(
+        &mut self,
+        source: Source<'_>,
+        kind: EntryKind,
+        cache: &Cache,
+        arena: &Bump,
+        draft: &mut Draft,
+    ) -> Result<(), Truncated>;
+
+    /// The code offset at which a jump can enter a block to run the instruction `guest_offset` bytes into it.
+    fn entry_within(&self, map: &[u32], guest_offset: u32) -> Option<u32>;
+
+    /// Works out the guest's registers after a signal stopped a thread `offset` bytes into the block at `pc`.
+    fn recover(&self, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) -> Recovered;
+
+    /// Sets the guest's registers after a signal stopped a thread in an exit stub.
+    fn adopt_registers(&self, vcpu: &mut Vcpu);
+
+    /// Undoes what a thread did in order to arrive by `kind`, as it has arrived in the dispatcher instead.
+    fn cancel_transfer(&self, kind: EntryKind, vcpu: &mut Vcpu);
+
+    /// Finishes an instruction whose exit has [`Action::Assist`](crate::cache::Action::Assist).
+    fn assist(&self, what: u8, next: GuestAddress, vcpu: &mut Vcpu);
+
+    /// Says which host code stands for which guest bytes.
+    fn spans(&self, block: Range<GuestAddress>, map: &[u32], code_size: u32) -> Vec<Span>;
+}
+
+/// What [`Engine::recover`] learnt about a fault at the place where a thread stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Recovered {
+    /// It would be the guest instruction's own.
+    Exact,
+    /// As `Exact`, and at least one instruction of the block has run.
+    Finished,
+    /// It is the host's own trap after the guest set its trap flag, which the guest is not to see.
+    TrapFlag,
+    /// It might come from a short cut in the translation, so the instruction must run again as a single step.
+    Step,
+}
+
+/// A stretch of a shared routine that has checked for an interrupt and not yet acted on the answer.
+#[derive(Clone, Debug)]
+pub(crate) struct Window {
+    pub code: Range<HostAddress>,
+    /// Where the check would have gone.
+    pub escape: HostAddress,
+}
+
+/// What a thread, and its signal handler, know of their engine without taking the lock.
+#[derive(Clone, Debug)]
+pub(crate) struct Landmarks {
+    /// Runs the code at an address until the thread leaves the cache, and sets [`Vcpu::exit`].
+    pub enter: unsafe fn(&mut Vcpu, HostAddress),
+    /// The routine behind `enter`.
+    pub enter_routine: HostAddress,
+    /// Whether the guest has asked for a trap after each instruction.
+    pub is_stepping: fn(&crate::Cpu) -> bool,
+    pub blocks: Range<HostAddress>,
+    pub windows: SmallVec<[Window; 3]>,
+    /// Leaves the cache for a thread whose general registers a signal handler has saved.
+    pub leave_after_signal: HostAddress,
+    /// Whether blocks check for an interrupt themselves.
+    pub polls: bool,
+    /// Whether [`Vcpu::extended`] holds the floating-point and vector registers, rather than [`Vcpu::cpu`].
+    pub owns_extended_state: bool,
+}
+
+/// Runs the threads of one guest address space on one shared code cache.
+pub struct Translator<M> {
+    shared: Mutex<Shared<M>>,
+    landmarks: Landmarks,
+}
+
+struct Shared<M> {
+    memory: M,
+    config: Config,
+    cache: Cache,
+    engine: Box<dyn Engine>,
+    arena: Bump,
+    draft: Draft,
+    fetched: Box<[u8]>,
+    threads: Vec<InsideFlag>,
+    /// The cache is full and its blocks are invalid. It is reset when the last thread has left.
+    flushing: bool,
+}
+
+/// Points at [`Vcpu::inside`] of an attached processor.
+#[derive(PartialEq)]
+struct InsideFlag(*const AtomicU32);
+
+// SAFETY: the target is atomic, and `attach` requires it to outlive this.
+unsafe impl Send for InsideFlag {}
+
+/// The most guest bytes that one block is made from.
+const MAX_SOURCE: usize = 1024;
+
+impl<M: GuestCode> Translator<M> {
+    /// Sets up an engine and an empty cache. Fails if the host will not map the cache.
+    pub fn new(config: Config, memory: M) -> io::Result<Self> {
+        assert!(Config::CACHE_SIZES.contains(&config.cache_size), "the cache size is out of range");
+        let mut cache = Cache::new(config.cache_size)?;
+        let (engine, landmarks) = match config.engine {
+            EngineKind::Mirror => Mirror::install(&mut cache, config.direct_calls),
+        };
+        let shared = Shared {
+            memory,
+            config,
+            cache,
+            engine,
+            arena: Bump::new(),
+            draft: Draft::default(),
+            fetched: vec![0; MAX_SOURCE].into(),
+            threads: Vec::new(),
+            flushing: false,
+        };
+        Ok(Self { shared: Mutex::new(shared), landmarks })
+    }
+
+    /// A processor with its registers at their initial values.
+    pub fn new_vcpu(&self) -> Vcpu {
+        Vcpu::new(self.landmarks.clone())
+    }
+
+    /// Keeps every thread from translating, so that the guest's memory and its translations change together.
+    pub fn lock(&self) -> Locked<'_, M> {
+        Locked(self.shared.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// Exclusive access to a [`Translator`]. Other threads go on running cached code.
+pub struct Locked<'a, M>(MutexGuard<'a, Shared<M>>);
+
+impl<M> Locked<'_, M> {
+    /// The guest's memory.
+    pub fn memory(&mut self) -> &mut M {
+        &mut self.0.memory
+    }
+
+    /// Drops the translations of every page that `range` touches.
+    pub fn invalidate(&mut self, range: Range<GuestAddress>) {
+        self.0.cache.invalidate(range);
+    }
+
+    /// The counts so far.
+    pub fn stats(&mut self) -> &mut Stats {
+        &mut self.0.cache.stats
+    }
+
+    /// The host addresses that the cache takes up.
+    pub fn extent(&self) -> Range<u64> {
+        self.0.cache.extent()
+    }
+
+    /// Lets a flush of the cache wait for `vcpu`.
+    ///
+    /// # Safety
+    /// `vcpu` must stay in place until it is detached.
+    pub unsafe fn attach(&mut self, vcpu: &Vcpu) {
+        self.0.threads.push(InsideFlag(&vcpu.inside));
+    }
+
+    /// Forgets a processor that will not run again.
+    pub fn detach(&mut self, vcpu: &Vcpu) {
+        self.0.threads.retain(|flag| *flag != InsideFlag(&vcpu.inside));
+    }
+
+    /// Forgets every processor but `vcpu`, as the child of a fork must.
+    pub fn detach_others(&mut self, vcpu: &Vcpu) {
+        self.0.threads.retain(|flag| *flag == InsideFlag(&vcpu.inside));
+    }
+}

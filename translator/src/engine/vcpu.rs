@@ -1,0 +1,145 @@
+//! One guest thread as the engines see it: its registers, and the words that generated code shares with Rust.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::Landmarks;
+use crate::host::x64::extended::ExtendedState;
+use crate::host::x64::thread::{self, HostRegisters};
+use crate::{Cpu, HostAddress};
+
+/// Values of [`Vcpu::exit`] that are not the id of an exit.
+pub(crate) mod exit {
+    /// A search of the look-up table failed. The entry kind is added to this.
+    pub const LOOKUP: u32 = 0xffff_ff00;
+    /// The guest makes a system call.
+    pub const SYSTEM_CALL: u32 = 0xffff_fff0;
+    /// The thread was interrupted before it ran anything.
+    pub const NOT_ENTERED: u32 = 0xffff_fff1;
+    /// A signal stopped the thread in a block, with the registers in [`super::Vcpu::host`].
+    pub const SIGNAL: u32 = 0xffff_fff2;
+    /// As `SIGNAL`, and the instruction there caused it.
+    pub const FAULT: u32 = 0xffff_fff3;
+}
+
+/// Where generated code finds the fields of a [`Vcpu`], from the base of `gs`.
+pub(crate) mod offsets {
+    use std::mem::offset_of;
+
+    use super::Vcpu;
+
+    pub const PC: i32 = offset_of!(Vcpu, cpu.pc) as i32;
+    pub const INTERRUPT: i32 = offset_of!(Vcpu, interrupt) as i32;
+    pub const INSIDE: i32 = offset_of!(Vcpu, inside) as i32;
+    pub const EXIT: i32 = offset_of!(Vcpu, exit) as i32;
+    pub const CHECK_BUDGET: i32 = offset_of!(Vcpu, check_budget) as i32;
+    pub const NEXT: i32 = offset_of!(Vcpu, next) as i32;
+    pub const HOST_STACK: i32 = offset_of!(Vcpu, host_stack) as i32;
+    pub const HOST_FS: i32 = offset_of!(Vcpu, host_fs) as i32;
+    pub const HOST_FLAGS: i32 = offset_of!(Vcpu, host.flags) as i32;
+    pub const EXTENDED: i32 = offset_of!(Vcpu, extended) as i32;
+
+    pub const fn int(register: usize) -> i32 {
+        (offset_of!(Vcpu, cpu.ints) + register * 8) as i32
+    }
+}
+
+/// How many byte checks a thread passes between two reports that checked code is hot.
+pub(crate) const CHECK_BUDGET: u32 = 20_000;
+
+/// A virtual processor. It must stay in place from [`attach`](super::Locked::attach) until it is detached.
+#[repr(C)]
+pub struct Vcpu {
+    /// The guest's registers, whenever [`Translator::run`](super::Translator::run) is not running.
+    pub cpu: Cpu,
+    interrupt: AtomicU32,
+    /// Whether the thread may be running a block, or still needs the cache to learn where it stopped.
+    pub(crate) inside: AtomicU32,
+    /// Why the thread last left the cache.
+    pub(crate) exit: u32,
+    pub(crate) check_budget: u32,
+    /// The target of a jump that has no register to spare.
+    next: HostAddress,
+    host_stack: u64,
+    host_fs: u64,
+    pub(crate) host: HostRegisters,
+    pub(crate) landmarks: Landmarks,
+    /// The floating-point and vector registers, for an engine that leaves the whole of the host's to the guest.
+    pub(crate) extended: ExtendedState,
+}
+
+impl Vcpu {
+    pub(crate) fn new(landmarks: Landmarks) -> Self {
+        Self {
+            cpu: Cpu::default(),
+            interrupt: AtomicU32::new(0),
+            inside: AtomicU32::new(0),
+            exit: 0,
+            check_budget: CHECK_BUDGET,
+            next: HostAddress(0),
+            host_stack: 0,
+            host_fs: 0,
+            host: HostRegisters::default(),
+            landmarks,
+            extended: ExtendedState::default(),
+        }
+    }
+
+    /// A new processor with the same guest registers, as a new thread starts with.
+    pub fn duplicate(&self) -> Self {
+        Self { cpu: self.cpu.clone(), extended: self.extended.clone(), ..Self::new(self.landmarks.clone()) }
+    }
+
+    /// Makes the calling thread the one that runs this processor.
+    pub fn bind(&mut self) {
+        self.host_fs = thread::fs_base();
+        thread::set_gs_base(std::ptr::from_mut(self) as u64);
+    }
+
+    /// The `fs` base that Rust needs on this processor's thread.
+    pub fn host_fs_base(&self) -> u64 {
+        self.host_fs
+    }
+
+    /// The floating-point and vector registers of an x86 guest.
+    pub fn extended_state(&self) -> ExtendedState {
+        if self.landmarks.owns_extended_state { self.extended.clone() } else { ExtendedState::from_cpu(&self.cpu) }
+    }
+
+    /// Sets the floating-point and vector registers of an x86 guest.
+    pub fn set_extended_state(&mut self, state: ExtendedState) {
+        if self.landmarks.owns_extended_state { self.extended = state } else { state.to_cpu(&mut self.cpu) }
+    }
+
+    /// Nonzero from [`Self::interrupt`] until the owner clears it. The guest does not run meanwhile.
+    pub fn interrupt_flag(&self) -> &AtomicU32 {
+        &self.interrupt
+    }
+
+    /// From a signal handler on this processor's thread: makes the guest stop at an instruction boundary.
+    pub fn interrupt(&mut self, registers: &mut HostRegisters) {
+        self.interrupt.store(1, Ordering::Relaxed);
+        let pc = HostAddress(registers.pc);
+        if let Some(window) = self.landmarks.windows.iter().find(|window| window.code.contains(&pc)) {
+            registers.pc = window.escape.0;
+        } else if !self.landmarks.polls {
+            self.stop_in_block(registers, exit::SIGNAL);
+        }
+    }
+
+    /// From a signal handler on this processor's thread: makes the guest stop at the instruction that faulted.
+    /// Returns `false` if the fault is not in guest code.
+    pub fn fault(&mut self, registers: &mut HostRegisters) -> bool {
+        self.stop_in_block(registers, exit::FAULT)
+    }
+
+    fn stop_in_block(&mut self, registers: &mut HostRegisters, why: u32) -> bool {
+        let in_block = self.landmarks.blocks.contains(&HostAddress(registers.pc));
+        if in_block {
+            self.host = *registers;
+            self.exit = why;
+            registers.pc = self.landmarks.leave_after_signal.0;
+            registers.flags &= !crate::guest::x86::state::CONTROL_FLAG_BITS;
+        }
+        in_block
+    }
+}

@@ -1,0 +1,37 @@
+//! The host's `cpuid`, less the features that mirrored code cannot use.
+
+use std::arch::x86_64::__cpuid_count;
+
+use super::extended;
+
+const fn bits<const COUNT: usize>(positions: [u32; COUNT]) -> u32 {
+    let (mut mask, mut index) = (0, 0);
+    while index < COUNT {
+        mask |= 1 << positions[index];
+        index += 1;
+    }
+    mask
+}
+
+/// Whether the processor is AMD's, or Hygon's of the same design.
+pub(crate) fn is_amd() -> bool {
+    matches!(&__cpuid_count(0, 0).ebx.to_le_bytes(), b"Auth" | b"Hygo")
+}
+
+/// What `cpuid` gives a mirrored guest, as `eax`, `ebx`, `ecx` and `edx`.
+///
+/// Hidden are features that branch by themselves (transactions, enclaves, shadow stacks, user interrupts), state that
+/// is not saved (MPX, AMX), and encodings that the decoder may not know (APX, AVX10 and whatever comes later).
+pub(crate) fn mirrored(leaf: u32, subleaf: u32) -> [u32; 4] {
+    let host = __cpuid_count(leaf, subleaf);
+    let [eax, ebx, ecx, edx] = [host.eax, host.ebx, host.ecx, host.edx];
+    match (leaf, subleaf) {
+        // SGX, HLE, RTM and MPX; shadow stacks; user interrupts, indirect branch tracking and AMX.
+        (7, 0) => [eax, ebx & !bits([2, 4, 11, 14]), ecx & !bits([7]), edx & !bits([5, 20, 22, 24, 25])],
+        // Kept: AVX-VNNI, AVX512-BF16, CMPccXADD, fast string hints, AVX-IFMA; AVX-VNNI-INT8 and AVX-NE-CONVERT.
+        (7, 1) => [eax & bits([4, 5, 7, 10, 11, 12, 23]), 0, 0, edx & bits([4, 5])],
+        // The sizes stay the host's, since `xsave` itself runs unchanged.
+        (0xd, 0) => [eax & (extended::host_components().0 as u32 | bits([9])), ebx, ecx, 0],
+        _ => [eax, ebx, ecx, edx],
+    }
+}

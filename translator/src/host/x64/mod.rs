@@ -1,0 +1,34 @@
+//! The x86-64 host.
+
+mod assembler;
+pub(crate) mod cpuid;
+pub mod extended;
+pub mod thread;
+
+pub(crate) use assembler::{Assembler, Branch, emit};
+
+use crate::HostAddress;
+use crate::engine::vcpu::offsets;
+
+/// The size of what [`exit_stub`] emits.
+pub(crate) const STUB_SIZE: usize = 17;
+
+/// Emits the code that an unlinked exit leads to. It touches no register, flag or stack.
+pub(crate) fn exit_stub(code: &mut Assembler, exit: u32, leave: HostAddress) {
+    emit!(code; gs mov DWORD [offsets::EXIT], exit as i32);
+    code.branch(Branch::Jump, leave);
+}
+
+/// How far an exit's id is from one of the two instructions of its stub, given that instruction's first byte.
+pub(crate) fn exit_id_distance(first_byte: u8) -> i32 {
+    if first_byte == 0xe9 { -4 } else { 8 }
+}
+
+/// Stores four bytes of code with one instruction, whatever their alignment.
+///
+/// # Safety
+/// `place` must be writable.
+pub(crate) unsafe fn store_code_word(place: *mut u8, value: u32) {
+    // SAFETY: the caller vouches for `place`.
+    unsafe { std::arch::asm!("mov [{}], {:e}", in(reg) place, in(reg) value, options(nostack, preserves_flags)) }
+}

@@ -1,0 +1,240 @@
+//! Emits a mirrored block: copies each instruction, or hands it to the module that rewrites its kind.
+
+use bumpalo::Bump;
+use bumpalo::collections::Vec;
+use iced_x86::Mnemonic;
+
+use super::Assist;
+use super::marks::{Mark, Saved, Shape};
+use super::operand::Rewriter;
+use super::routines::Routines;
+use super::scan::{Class, Decoded, Targets};
+use crate::cache::{Action, Draft, DraftEntry, DraftExit, EntryKind};
+use crate::engine::Source;
+use crate::engine::vcpu::offsets;
+use crate::guest::x86::state::GS_BASE;
+use crate::host::x64::{Branch, emit};
+use crate::{GuestAddress, Trap};
+
+pub(super) struct Emitter<'a> {
+    pub draft: &'a mut Draft,
+    pub routines: &'a Routines,
+    pub rewriter: &'a mut Rewriter,
+    pub source: Source<'a>,
+    /// The block is one instruction that uses no short cut and always goes back to the dispatcher.
+    pub step: bool,
+    /// The guest instruction that new marks name.
+    pub pc: GuestAddress,
+    /// The registers that new marks list as saved.
+    pub saved: Saved,
+    last_mark: Mark,
+    /// The guest and host offsets of the instructions that branches lead to, in order.
+    labels: Vec<'a, (u32, u32)>,
+    /// Branches that may lead to a later instruction of this block.
+    forward: Vec<'a, DraftExit>,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(
+        draft: &'a mut Draft,
+        routines: &'a Routines,
+        rewriter: &'a mut Rewriter,
+        source: Source<'a>,
+        kind: EntryKind,
+        arena: &'a Bump,
+    ) -> Self {
+        let (labels, forward) = (Vec::new_in(arena), Vec::new_in(arena));
+        let step = kind == EntryKind::Step;
+        Self {
+            draft,
+            routines,
+            rewriter,
+            source,
+            step,
+            pc: source.pc,
+            saved: 0,
+            last_mark: Mark::ORIGIN,
+            labels,
+            forward,
+        }
+    }
+
+    pub fn block(mut self, kind: EntryKind, instructions: &[Decoded<'_>], targets: &Targets) {
+        self.prologue(kind);
+        let mut reachable = true;
+        let mut checked_until = self.pc;
+        for (index, decoded) in instructions.iter().enumerate() {
+            self.pc = decoded.pc();
+            let offset = self.guest_offset();
+            if self.source.volatile {
+                if self.pc == checked_until {
+                    checked_until = self.check_bytes(&instructions[index..]);
+                }
+            } else if !self.step && (targets.backward.contains(offset) || targets.forward.contains(offset)) {
+                self.label(targets.backward.contains(offset));
+                reachable = true;
+            }
+            if reachable {
+                self.instruction(decoded);
+                reachable = decoded.class.falls_through();
+            } else {
+                self.mark(Shape::Inside);
+            }
+            self.pc = decoded.next_pc();
+        }
+        if reachable {
+            self.mark(Shape::Inside);
+            self.jump(Branch::Jump, self.pc);
+        }
+        for exit in std::mem::replace(&mut self.forward, Vec::new_in(self.labels.bump())) {
+            match self.label_of(exit.target) {
+                Some(host) => self.draft.code.resolve(exit.site, host),
+                None => self.draft.exits.push(exit),
+            }
+        }
+        // A block that only jumps to another's call still belongs to its page.
+        self.draft.guest = self.source.pc..self.pc.max(self.source.pc + 1);
+    }
+
+    fn guest_offset(&self) -> u32 {
+        (self.pc - self.source.pc) as u32
+    }
+
+    /// Says how the code from here on relates to the guest's state.
+    pub fn mark(&mut self, shape: Shape) {
+        self.mark_with(shape, self.saved);
+    }
+
+    pub fn mark_with(&mut self, shape: Shape, saved: Saved) {
+        // Entering such a block in the middle would skip its check, or stop after one instruction.
+        let shape = match shape {
+            Shape::Start if self.source.volatile || self.step => Shape::Inside,
+            Shape::StartBelowStack if self.source.volatile => Shape::InsideBelowStack,
+            shape => shape,
+        };
+        let mark = Mark { host: self.draft.code.offset(), guest: self.guest_offset(), shape, saved };
+        self.draft.map.push(mark.pack(self.last_mark));
+        self.last_mark = mark;
+    }
+
+    /// Frees a register until [`Self::restore`]. The next mark must come before it changes.
+    pub fn save(&mut self, register: usize) {
+        emit!(self.draft.code; gs mov [offsets::int(register)], Rq(register as u8));
+        self.saved |= 1 << register;
+    }
+
+    /// Reloads every saved register.
+    pub fn restore(&mut self) {
+        for register in (0..16).filter(|register| self.saved >> register & 1 != 0) {
+            emit!(self.draft.code; gs mov Rq(register as u8), [offsets::int(register)]);
+        }
+        self.saved = 0;
+    }
+
+    /// Opens a way in whose prologue started at `prologue` and ends here.
+    pub fn entry(&mut self, kind: EntryKind, prologue: u32, disarm: Option<(u32, u32)>) {
+        self.draft.entries.push(DraftEntry { pc: self.pc, kind, prologue, body: self.draft.code.offset(), disarm });
+    }
+
+    fn label(&mut self, is_loop_head: bool) {
+        if is_loop_head {
+            self.mark(Shape::Inside);
+            self.draft.code.align(16);
+            // A back edge is an exit like any other, so that invalidation gets a spinning thread out.
+            self.entry(EntryKind::Jump, self.draft.code.offset(), None);
+        }
+        self.labels.push((self.guest_offset(), self.draft.code.offset()));
+    }
+
+    fn label_of(&self, target: GuestAddress) -> Option<u32> {
+        let offset = u32::try_from(target - self.source.pc).ok()?;
+        self.labels.binary_search_by_key(&offset, |label| label.0).ok().map(|at| self.labels[at].1)
+    }
+
+    pub fn exit(&mut self, branch: Branch, target: GuestAddress, action: Action) {
+        let site = self.draft.code.patchable(branch);
+        self.draft.exits.push(DraftExit { site, target, action });
+    }
+
+    /// Emits a direct branch to a guest address.
+    pub fn jump(&mut self, branch: Branch, target: GuestAddress) {
+        if self.step {
+            return self.exit(branch, target, Assist::Step.into());
+        }
+        let exit = DraftExit { site: self.draft.code.patchable(branch), target, action: Action::Link(EntryKind::Jump) };
+        if target > self.pc { self.forward.push(exit) } else { self.draft.exits.push(exit) }
+    }
+
+    fn instruction(&mut self, decoded: &Decoded<'_>) {
+        let instruction = &decoded.instruction;
+        let is_quick_return = decoded.class == Class::Return && instruction.op_count() == 0 && !self.step;
+        self.mark(if is_quick_return { Shape::StartBelowStack } else { Shape::Start });
+        match decoded.class {
+            Class::Nop => {}
+            Class::Plain => {
+                self.copy(decoded);
+                if self.step && matches!(instruction.mnemonic(), Mnemonic::Pushf | Mnemonic::Pushfq) {
+                    self.finish_in_rust(decoded, Assist::PushedFlags);
+                }
+            }
+            Class::PopFlags => {
+                self.copy(decoded);
+                self.pc = decoded.next_pc();
+                self.mark(Shape::Inside);
+                // If the trap flag is now set, the processor traps after this, with the guest no further on.
+                emit!(self.draft.code; nop);
+                if self.step {
+                    self.finish_in_rust(decoded, Assist::PoppedFlags);
+                }
+            }
+            Class::Signal => {
+                self.copy(decoded);
+                self.pc = decoded.next_pc();
+                self.mark(Shape::Inside);
+                self.jump(Branch::Jump, self.pc);
+            }
+            // iced numbers conditions from one, in the processor's order.
+            Class::Conditional => self.jump(Branch::If(instruction.condition_code() as u8 - 1), decoded.target()),
+            Class::ShortConditional => self.short_conditional(decoded),
+            Class::Jump => self.jump(Branch::Jump, decoded.target()),
+            Class::Call => self.call(decoded),
+            Class::IndirectJump | Class::IndirectCall => self.indirect(decoded),
+            Class::Return if is_quick_return => self.quick_return(),
+            Class::Return => self.careful_return(instruction.stack_pointer_increment()),
+            Class::SystemCall if self.step => {
+                self.exit(Branch::Jump, decoded.next_pc(), Action::Trap(Trap::SystemCall))
+            }
+            Class::SystemCall => {
+                let next = decoded.next_pc().0;
+                emit!(self.draft.code
+                    ; gs mov DWORD [offsets::PC], next as i32
+                    ; gs mov DWORD [offsets::PC + 4], (next >> 32) as i32
+                );
+                self.draft.code.branch(Branch::Jump, self.routines.system_call);
+            }
+            Class::Cpuid => self.exit(Branch::Jump, decoded.next_pc(), Assist::Cpuid.into()),
+            Class::GsBase => self.gs_base(decoded),
+            Class::Trap(trap) => {
+                let pc = if trap == Trap::LegacySystemCall { decoded.next_pc() } else { decoded.pc() };
+                self.exit(Branch::Jump, pc, Action::Trap(trap));
+            }
+        }
+    }
+
+    fn finish_in_rust(&mut self, decoded: &Decoded<'_>, assist: Assist) {
+        self.pc = decoded.next_pc();
+        self.mark(Shape::Inside);
+        self.exit(Branch::Jump, self.pc, assist.into());
+    }
+
+    fn gs_base(&mut self, decoded: &Decoded<'_>) {
+        let register = decoded.instruction.op0_register();
+        let (number, slot) = (register.number() as u8, offsets::int(GS_BASE));
+        match (decoded.instruction.mnemonic(), register.is_gpr64()) {
+            (Mnemonic::Rdgsbase, true) => emit!(self.draft.code; gs mov Rq(number), [slot]),
+            (Mnemonic::Rdgsbase, false) => emit!(self.draft.code; gs mov Rd(number), [slot]),
+            (_, true) => emit!(self.draft.code; gs mov [slot], Rq(number)),
+            (_, false) => emit!(self.draft.code; gs mov [slot], Rd(number); gs mov DWORD [slot + 4], 0),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! The comparison that volatile code makes with its source bytes before it runs.
+
+use iced_x86::{OpAccess, OpKind};
+
+use super::block::Emitter;
+use super::marks::Shape;
+use super::scan::{Class, Decoded};
+use crate::GuestAddress;
+use crate::cache::Action;
+use crate::engine::vcpu::offsets;
+use crate::guest::x86::state::{RAX, RCX};
+use crate::host::x64::{Branch, emit};
+
+impl Emitter<'_> {
+    /// Whether the instructions after this one need a check of their own: it may change them, or skip them.
+    fn ends_run(&mut self, decoded: &Decoded<'_>) -> bool {
+        let instruction = &decoded.instruction;
+        let only_pushes = instruction.is_stack_instruction() && instruction.op0_kind() != OpKind::Memory;
+        let writes = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
+        !matches!(decoded.class, Class::Plain | Class::Nop)
+            || !only_pushes && self.rewriter.info(instruction).used_memory().iter().any(|used| writes(used.access()))
+    }
+
+    /// Checks the first run of `instructions`, and returns its end.
+    pub fn check_bytes(&mut self, instructions: &[Decoded<'_>]) -> GuestAddress {
+        let last = instructions.iter().position(|decoded| self.ends_run(decoded)).unwrap_or(instructions.len() - 1);
+        let end = instructions[last].next_pc();
+        let expected = &self.source.bytes[(self.pc - self.source.pc) as usize..(end - self.source.pc) as usize];
+
+        self.mark(Shape::Inside);
+        self.save(RAX);
+        self.save(RCX);
+        let saved = self.saved;
+        let width = 1 << expected.len().min(8).ilog2();
+        let mut mismatches = smallvec::SmallVec::<[u32; 16]>::new();
+        // The last piece overlaps the one before, so that no load goes past the run.
+        for start in (0..expected.len()).step_by(width).map(|start| start.min(expected.len() - width)) {
+            self.mark(Shape::Inside);
+            let mut value = [0; 8];
+            value[..width].copy_from_slice(&expected[start..start + width]);
+            self.draft.code.bytes(match width {
+                8 => &[0x48, 0xa1],                   // mov rax, [address]
+                4 => &[0xa1],                         // mov eax, [address]
+                2 => &[0xb8, 0, 0, 0, 0, 0x66, 0xa1], // mov eax, 0; mov ax, [address]
+                _ => &[0xb8, 0, 0, 0, 0, 0xa0],       // mov eax, 0; mov al, [address]
+            });
+            self.draft.code.bytes(&(self.pc + start as u64).0.to_le_bytes());
+            let negated = self.routines.guard_bias().wrapping_sub(u64::from_le_bytes(value));
+            emit!(self.draft.code; mov rcx, QWORD negated as i64; lea rcx, [rcx + rax]);
+            mismatches.push(self.guard());
+        }
+        emit!(self.draft.code
+            ; gs mov ecx, [offsets::CHECK_BUDGET]
+            ; lea ecx, [rcx - 1]
+            ; gs mov [offsets::CHECK_BUDGET], ecx
+            ; .bytes [0xe3, 2] // jrcxz over the next
+            ; jmp BYTE >unchanged
+        );
+        for action in [Action::Hot, Action::Stale] {
+            if action == Action::Stale {
+                let here = self.draft.code.offset();
+                mismatches.iter().for_each(|&site| self.draft.code.resolve(site, here));
+            }
+            self.restore();
+            self.exit(Branch::Jump, self.pc, action);
+            self.saved = saved;
+        }
+        emit!(self.draft.code; unchanged:);
+        self.restore();
+        end
+    }
+}

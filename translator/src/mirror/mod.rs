@@ -1,0 +1,144 @@
+//! The engine for x86-64 guests on an x86-64 host. It copies instructions, and rewrites only control flow, system
+//! calls, `cpuid`, uses of `gs` and RIP-relative operands. The guest's registers are the host's.
+
+mod block;
+mod check;
+mod marks;
+mod operand;
+mod routines;
+mod scan;
+mod transfer;
+
+use std::ops::Range;
+
+use bumpalo::Bump;
+use iced_x86::DecoderOptions;
+
+use self::block::Emitter;
+use self::marks::marks;
+use self::operand::Rewriter;
+use self::routines::Routines;
+use self::scan::Targets;
+use crate::GuestAddress;
+use crate::cache::{Action, Cache, Draft, EntryKind};
+use crate::engine::{DirectCalls, Engine, Landmarks, Recovered, Source, Span, Truncated, Vcpu};
+use crate::guest::x86::state::{CONTROL_FLAGS, RAX, RBX, RCX, RDX, RSP, TRAP_FLAG};
+use crate::host::x64::cpuid;
+
+/// The instructions that Rust finishes.
+#[derive(Clone, Copy)]
+enum Assist {
+    Cpuid,
+    /// A single step is over.
+    Step,
+    /// So is a single step that has stored the guest's PC itself.
+    IndirectStep,
+    /// A single step pushed the host's flags, which lack the trap flag.
+    PushedFlags,
+    /// A single step popped flags without the trap flag.
+    PoppedFlags,
+}
+
+impl Assist {
+    const ALL: [Self; 5] = [Self::Cpuid, Self::Step, Self::IndirectStep, Self::PushedFlags, Self::PoppedFlags];
+}
+
+impl From<Assist> for Action {
+    fn from(assist: Assist) -> Self {
+        Self::Assist(assist as u8)
+    }
+}
+
+pub(crate) struct Mirror {
+    routines: Routines,
+    rewriter: Rewriter,
+    targets: Targets,
+    decoder_options: u32,
+}
+
+impl Mirror {
+    pub fn install(cache: &mut Cache, direct_calls: &'static DirectCalls) -> (Box<dyn Engine>, Landmarks) {
+        let is_amd = cpuid::is_amd();
+        let (routines, landmarks) = Routines::install(cache, direct_calls, is_amd);
+        let decoder_options = if is_amd { DecoderOptions::AMD } else { DecoderOptions::NONE };
+        (
+            Box::new(Self { routines, rewriter: Rewriter::default(), targets: Targets::default(), decoder_options }),
+            landmarks,
+        )
+    }
+}
+
+impl Engine for Mirror {
+    fn translate(
+        &mut self,
+        source: Source<'_>,
+        kind: EntryKind,
+        cache: &Cache,
+        arena: &Bump,
+        draft: &mut Draft,
+    ) -> Result<(), Truncated> {
+        let instructions = scan::scan(source, kind, self.decoder_options, cache, arena, &mut self.targets)?;
+        Emitter::new(draft, &self.routines, &mut self.rewriter, source, kind, arena).block(
+            kind,
+            &instructions,
+            &self.targets,
+        );
+        Ok(())
+    }
+
+    fn entry_within(&self, map: &[u32], guest_offset: u32) -> Option<u32> {
+        let mut candidates = marks(map).take_while(|mark| mark.guest <= guest_offset);
+        candidates.find(|mark| mark.guest == guest_offset && mark.is_entry()).map(|mark| mark.host)
+    }
+
+    fn recover(&self, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) -> Recovered {
+        let mark = marks(map).take_while(|mark| mark.host <= offset).last().expect("all code that runs has a mark");
+        // SAFETY: the signal handler saved these registers at `offset`.
+        let recovered = unsafe { mark.recover(pc, &vcpu.host.general, &mut vcpu.cpu) };
+        if vcpu.host.flags & TRAP_FLAG == 0 { recovered } else { Recovered::TrapFlag }
+    }
+
+    fn adopt_registers(&self, vcpu: &mut Vcpu) {
+        vcpu.cpu.ints[..16].copy_from_slice(&vcpu.host.general);
+    }
+
+    fn cancel_transfer(&self, kind: EntryKind, vcpu: &mut Vcpu) {
+        if kind == EntryKind::Call {
+            vcpu.cpu.ints[RSP] = vcpu.cpu.ints[RSP].wrapping_add(8);
+        }
+    }
+
+    fn assist(&self, what: u8, next: GuestAddress, vcpu: &mut Vcpu) {
+        let ints = &mut vcpu.cpu.ints;
+        match Assist::ALL[what as usize] {
+            Assist::IndirectStep => return,
+            Assist::Step => {}
+            Assist::Cpuid => {
+                let result = cpuid::mirrored(ints[RAX] as u32, ints[RCX] as u32);
+                [ints[RAX], ints[RBX], ints[RCX], ints[RDX]] = result.map(u64::from);
+            }
+            // SAFETY: the guest has just written the flags there.
+            Assist::PushedFlags => unsafe { *(ints[RSP] as *mut u8).add(1) |= (ints[CONTROL_FLAGS] >> 8) as u8 & 1 },
+            Assist::PoppedFlags => ints[CONTROL_FLAGS] &= !TRAP_FLAG,
+        }
+        vcpu.cpu.pc = next;
+    }
+
+    fn spans(&self, block: Range<GuestAddress>, map: &[u32], code_size: u32) -> Vec<Span> {
+        // The first mark at each guest offset starts a span, except that a landing belongs to the call before it.
+        let mut starts: Vec<(u32, u32)> = Vec::new();
+        for mark in marks(map) {
+            match starts.last_mut() {
+                Some(last) if last.0 == mark.guest && mark.is_entry() && mark.guest > 0 => last.1 = mark.host,
+                Some(last) if last.0 == mark.guest => {}
+                _ => starts.push((mark.guest, mark.host)),
+            }
+        }
+        starts.push(((block.end - block.start) as u32, code_size));
+        let guest = |offset: u32| block.start + offset.into();
+        starts
+            .windows(2)
+            .map(|pair| Span { guest: guest(pair[0].0)..guest(pair[1].0), host: pair[0].1..pair[1].1 })
+            .collect()
+    }
+}
