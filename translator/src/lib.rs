@@ -10,6 +10,7 @@ pub mod cpu;
 mod engine;
 pub mod guest;
 pub mod host;
+pub mod interp;
 mod mirror;
 
 pub use address::{GuestAddress, HostAddress};

@@ -21,6 +21,7 @@
 mod block;
 mod builder;
 pub mod environment;
+pub mod meaning;
 mod parameter;
 mod print;
 mod table;

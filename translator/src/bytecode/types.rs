@@ -94,6 +94,12 @@ impl Type {
         (value << spare) as i64 >> spare
     }
 
+    /// How far an integer shift of this type goes for `count`.
+    #[inline]
+    pub const fn shift_count(self, count: u64) -> u32 {
+        count as u32 & if self.bits() == 64 { 63 } else { 31 }
+    }
+
     /// The integer type of 1, 2, 4 or 8 bytes, or `V128` for any other size.
     pub const fn of_bytes(bytes: usize) -> Self {
         match bytes {

@@ -172,7 +172,7 @@ control_rows! { [integer_rows memory_rows vector_rows float_rows crypto_rows x87
 impl Opcode {
     /// The op's definition.
     #[inline]
-    pub fn row(self) -> &'static Row {
+    pub const fn row(self) -> &'static Row {
         &ROWS[self as usize]
     }
 }

@@ -2,8 +2,12 @@
 
 mod assembler;
 pub(crate) mod cpuid;
+pub(crate) mod escape;
+pub(crate) mod estimate;
 pub mod extended;
+pub(crate) mod primitives;
 pub mod thread;
+pub(crate) mod x87;
 
 pub(crate) use assembler::{Assembler, Branch, emit};
 

@@ -1,0 +1,215 @@
+//! The cells that access guest memory. Guest addresses are host addresses, and a bad one raises a host signal.
+
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use super::bulk;
+use super::handlers::{Flow, Step};
+use super::kinds::Kind;
+use crate::Trap;
+use crate::bytecode::meaning::{Parameters, atomic_update};
+use crate::bytecode::{AtomicOperation, Class, Op, Opcode, Type};
+use crate::host::x64::primitives::{Whole, compare_swap, compare_swap_vector};
+
+#[derive(Clone, Copy)]
+#[repr(C, packed)]
+struct Unaligned<T>(T);
+
+/// Loads a `T` with one access that the compiler neither drops nor repeats.
+///
+/// # Safety
+/// The bytes must be the guest's, and a fault must be handled.
+#[inline(always)]
+pub(super) unsafe fn read<T: Copy>(address: u64) -> T {
+    // SAFETY: the caller vouches for the address.
+    unsafe { std::ptr::with_exposed_provenance::<Unaligned<T>>(address as usize).read_volatile().0 }
+}
+
+/// Stores a `T` with one access.
+///
+/// # Safety
+/// As for [`read`].
+#[inline(always)]
+pub(super) unsafe fn write<T: Copy>(address: u64, value: T) {
+    // SAFETY: the caller vouches for the address.
+    unsafe { std::ptr::with_exposed_provenance_mut::<Unaligned<T>>(address as usize).write_volatile(Unaligned(value)) }
+}
+
+/// Loads one lane of `ty`.
+///
+/// # Safety
+/// As for [`read`].
+#[inline(always)]
+pub(super) unsafe fn load(ty: Type, address: u64) -> u128 {
+    // SAFETY: the caller vouches for the address.
+    unsafe {
+        match ty.lane_bits() {
+            8 => read::<u8>(address).into(),
+            16 => read::<u16>(address).into(),
+            32 => read::<u32>(address).into(),
+            64 => read::<u64>(address).into(),
+            _ => read::<Whole>(address).into(),
+        }
+    }
+}
+
+/// Stores one lane of `ty`.
+///
+/// # Safety
+/// As for [`read`].
+#[inline(always)]
+pub(super) unsafe fn store(ty: Type, address: u64, value: u128) {
+    // SAFETY: the caller vouches for the address.
+    unsafe {
+        match ty.lane_bits() {
+            8 => write(address, value as u8),
+            16 => write(address, value as u16),
+            32 => write(address, value as u32),
+            64 => write(address, value as u64),
+            _ => write(address, Whole::from(value)),
+        }
+    }
+}
+
+impl Step<'_> {
+    /// Makes an access such that, if it faults, the frame is complete and names this cell.
+    #[inline(always)]
+    fn access<T>(&mut self, access: impl FnOnce() -> T) -> T {
+        // SAFETY: the pointer comes from a reference.
+        unsafe { (&raw mut self.frame.accessing).write_volatile(self.cell.pointer()) };
+        compiler_fence(Ordering::SeqCst);
+        let result = access();
+        compiler_fence(Ordering::SeqCst);
+        result
+    }
+
+    #[inline(always)]
+    fn load(&mut self, ty: Type, address: u64) -> u128 {
+        // SAFETY: whoever runs the interpreter vouches for the guest's accesses.
+        self.access(|| unsafe { load(ty, address) })
+    }
+
+    #[inline(always)]
+    fn store(&mut self, ty: Type, address: u64, value: u128) {
+        // SAFETY: as for `load`.
+        self.access(|| unsafe { store(ty, address, value) });
+    }
+
+    fn compare_swap(&mut self, ty: Type, address: u64, expected: u64, new: u64) -> u64 {
+        // SAFETY: as for `load`.
+        self.access(|| unsafe { compare_swap(ty, address, expected, new) })
+    }
+
+    /// Faults unless a byte can be written.
+    fn probe(&mut self, address: u64) {
+        self.compare_swap(Type::I8, address, 0, 0);
+    }
+}
+
+#[inline(always)]
+fn access_at(kind: Kind, mut step: Step<'_>, address: u64) -> Flow {
+    let stored: Option<Class> = kind.operands[2];
+    let result = match kind.opcode {
+        Opcode::AddressOf => address.into(),
+        Opcode::Load | Opcode::LoadVector => step.load(kind.ty, address),
+        _ => {
+            step.store(kind.ty, address, step.value(stored, step.cell.result()));
+            0
+        }
+    };
+    step.finish(kind.result, Ok(result))
+}
+
+#[inline(always)]
+fn sum(step: &Step<'_>, index: u64) -> u64 {
+    step.int(step.cell.a()).wrapping_add(step.cell.immediate()).wrapping_add(index)
+}
+
+#[inline(always)]
+pub(super) fn based(kind: Kind, step: Step<'_>) -> Flow {
+    let address = sum(&step, 0);
+    access_at(kind, step, address)
+}
+
+#[inline(always)]
+pub(super) fn indexed(kind: Kind, step: Step<'_>) -> Flow {
+    let address = sum(&step, step.int(step.cell.b()).wrapping_shl(step.cell.c().into()));
+    access_at(kind, step, address)
+}
+
+#[inline(always)]
+pub(super) fn checked(kind: Kind, step: Step<'_>) -> Flow {
+    let mode = Op { modifier: step.cell.c() as u8, ..Op::NOP }.address();
+    let address =
+        sum(&step, step.int(step.cell.b()) << mode.shift) & if mode.wrap32 { u32::MAX.into() } else { u64::MAX };
+    if kind.ty == Type::V128 && mode.aligned && !address.is_multiple_of(16) {
+        return step.raise(Trap::Protection);
+    }
+    access_at(kind, step, address)
+}
+
+#[inline(always)]
+pub(super) fn store_immediate(kind: Kind, mut step: Step<'_>) -> Flow {
+    let address = step.int(step.cell.a()).wrapping_add(step.cell.low() as u64);
+    step.store(kind.ty, address, step.cell.high() as u128);
+    step.next()
+}
+
+/// Runs one of the rarer ops on memory.
+pub(super) fn general(
+    step: &mut Step<'_>,
+    opcode: Opcode,
+    parameters: Parameters,
+    operands: [u128; 3],
+) -> Result<u128, Trap> {
+    let (ty, [address, b, c]) = (parameters.ty, operands.map(|operand| operand as u64));
+    // The lanes that a masked access selects, as their first bits and their addresses.
+    let selected = (0..ty.lanes())
+        .map(|lane| lane * ty.lane_bits())
+        .filter(|place| operands[1] >> (place + ty.lane_bits() - 1) & 1 != 0)
+        .map(|place| (place, address.wrapping_add((place / 8).into())));
+    Ok(match opcode {
+        Opcode::LoadMasked => selected.map(|(place, address)| step.load(ty, address) << place).sum(),
+        Opcode::StoreMasked => {
+            // If the lanes span two pages, neither may be written unless both can be.
+            if let (Some((_, first)), Some((_, last))) = (selected.clone().next(), selected.clone().next_back()) {
+                probe_range(step, first, last.wrapping_add((ty.lane_bits() / 8 - 1).into()));
+            }
+            selected.for_each(|(place, address)| step.store(ty, address, operands[2] >> place));
+            0
+        }
+        Opcode::ProbeStore => {
+            let last = address.wrapping_add(u64::from(parameters.immediate) - 1);
+            step.probe(address);
+            probe_range(step, address, last);
+            0
+        }
+        // SAFETY: whoever runs the interpreter vouches for the guest's accesses.
+        Opcode::Copy => step.access(|| unsafe { bulk::copy(ty, address, b, c as i64) } as u64).into(),
+        // SAFETY: likewise.
+        Opcode::Fill => step.access(|| unsafe { bulk::fill(ty, address, b, c as i64) } as u64).into(),
+        Opcode::CompareSwap => step.compare_swap(ty, address, b, c).into(),
+        Opcode::CompareSwapVector if !address.is_multiple_of(16) => return Err(Trap::Protection),
+        // SAFETY: likewise.
+        Opcode::CompareSwapVector => step.access(|| unsafe { compare_swap_vector(address, operands[1], operands[2]) }),
+        Opcode::AtomicUpdate => {
+            // The first guess is not a load, so that a fault is reported as a write.
+            let (operation, mut guess) = (AtomicOperation::from_number(parameters.modifier), 0);
+            loop {
+                match step.compare_swap(ty, address, guess, atomic_update(operation, ty, guess, b)) {
+                    old if old == guess => break old.into(),
+                    old => guess = old,
+                }
+            }
+        }
+        _ => return Err(Trap::Unsupported),
+    })
+}
+
+/// If the bytes from `first` to `last` lie on two pages, faults unless both can be written.
+fn probe_range(step: &mut Step<'_>, first: u64, last: u64) {
+    let second_page = crate::GuestAddress(last).page();
+    if crate::GuestAddress(first).page() != second_page {
+        step.probe(first);
+        step.probe(second_page.0);
+    }
+}
