@@ -166,6 +166,7 @@ fn run_general(cell: Cursor, frame: &mut Frame) -> bool {
         Opcode::TrapIf if a != 0 => Err(Trap::from_number(parameters.modifier)),
         Opcode::TrapIf => Ok(0),
         Opcode::Timestamp => Ok(primitives::timestamp().into()),
+        Opcode::ProcessorNumber => Ok(primitives::processor_number().into()),
         Opcode::Clock => Ok(clock().into()),
         Opcode::GetFloatEnvironment => Ok(step.frame.cpu.float_environment.into()),
         Opcode::SetFloatEnvironment => {

@@ -16,6 +16,8 @@ macro_rules! control_rows {
         SetVector = set_vector(register: VectorRegister, value: Vector), WRITES;
         /// The host's cycle counter, as `rdtsc` gives it.
         Timestamp = timestamp() -> Int, READS;
+        /// The number that the host's kernel gives the current processor, as `rdtscp` reads it.
+        ProcessorNumber = processor_number() -> Int, READS;
         /// The host's monotonic clock, in nanoseconds.
         Clock = clock() -> Int, READS;
 

@@ -1,3 +1,90 @@
 //! The x86-64 and i386 instruction sets.
 
+mod lift;
+pub mod model;
 pub mod state;
+
+use iced_x86::{Decoder, DecoderError, DecoderOptions, Formatter, Instruction, IntelFormatter};
+
+use super::{Guest, Refusal};
+use crate::bytecode::{Builder, Class, FloatRules};
+use crate::{GuestAddress, Trap};
+
+/// The most bytes that an instruction may have.
+const LONGEST_INSTRUCTION: usize = 15;
+
+/// The x86 guest, in one of its two modes. It is the processor that [`model`] describes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum X86 {
+    /// 64-bit mode.
+    Long,
+    /// 32-bit protected mode with flat segments. The upper halves of the general registers must start as zero.
+    Protected,
+}
+
+impl X86 {
+    /// The width of an address.
+    pub const fn bits(self) -> u32 {
+        match self {
+            Self::Long => 64,
+            Self::Protected => 32,
+        }
+    }
+
+    fn decode(self, bytes: &[u8], address: GuestAddress, instruction: &mut Instruction) -> Result<(), Refusal> {
+        let mut decoder = Decoder::with_ip(self.bits(), bytes, address.0, DecoderOptions::NONE);
+        decoder.decode_out(instruction);
+        let length = instruction.len();
+        match decoder.last_error() {
+            DecoderError::None => Ok(()),
+            DecoderError::NoMoreBytes => Err(Refusal::Truncated),
+            _ if length == LONGEST_INSTRUCTION => Err(Refusal::Trap { trap: Trap::Protection, length }),
+            _ => Err(Refusal::Trap { trap: Trap::Undefined, length }),
+        }
+    }
+}
+
+impl Guest for X86 {
+    fn lift_instruction(&self, builder: &Builder<'_>, bytes: &[u8], address: GuestAddress) -> Result<usize, Refusal> {
+        let mut instruction = Instruction::default();
+        self.decode(bytes, address, &mut instruction)?;
+        let length = instruction.len();
+        lift::lift(*self, builder, &instruction, &bytes[..length]).map_err(|trap| Refusal::Trap { trap, length })?;
+        Ok(length)
+    }
+
+    fn float_rules(&self) -> FloatRules {
+        FloatRules::Sse
+    }
+
+    fn register_name(&self, class: Class, register: usize) -> Option<&'static str> {
+        state::register_name(class, register)
+    }
+
+    fn registers_by_use(&self, class: Class) -> &'static [usize] {
+        use state::*;
+        match (self, class) {
+            (Self::Long, Class::Int) => &[RAX, RSP, RDX, RDI, RSI, RBX, RCX, RBP, R12, R8, R14, R13, R15, R9, R10, R11],
+            (Self::Protected, Class::Int) => &[RAX, RSP, RDX, RCX, RBX, RSI, RDI, RBP],
+            (Self::Long, Class::Vector) => &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
+            (Self::Protected, Class::Vector) => &[0, 1, 2, 3, 4, 5, 6, 7],
+        }
+    }
+
+    fn disassemble(&self, bytes: &[u8], address: GuestAddress) -> String {
+        let (mut instruction, mut text) = (Instruction::default(), String::new());
+        if self.decode(bytes, address, &mut instruction).is_err() {
+            return "(bad)".into();
+        }
+        let mut formatter = IntelFormatter::new();
+        let options = formatter.options_mut();
+        options.set_hex_prefix("0x");
+        options.set_hex_suffix("");
+        options.set_uppercase_hex(false);
+        options.set_branch_leading_zeros(false);
+        options.set_show_branch_size(false);
+        options.set_space_after_operand_separator(true);
+        formatter.format(&instruction, &mut text);
+        text
+    }
+}

@@ -3,6 +3,7 @@
 //! The general registers come first, in encoding order. Vector register `n` is `xmm<n>`, and `n + 16` is the upper
 //! half of `ymm<n>`.
 
+use crate::bytecode::Class;
 use crate::cpu::{Cpu, FLAGS, flag};
 
 macro_rules! general_registers {
@@ -27,6 +28,19 @@ pub const FS_BASE: usize = 16;
 pub const GS_BASE: usize = 17;
 /// The bits of RFLAGS in [`CONTROL_FLAG_BITS`], in place.
 pub const CONTROL_FLAGS: usize = 18;
+/// The selectors in `es`, `ds`, `fs` and `gs`, in this register and the next three. `cs` and `ss` never change.
+pub const SELECTORS: usize = 19;
+/// The bases of the thread-local segments that `set_thread_area` defines, in this register and the next two. Loading
+/// `fs` or `gs` copies one.
+pub const THREAD_AREA_BASES: usize = 23;
+/// The descriptor number of the first thread-local segment.
+pub const FIRST_THREAD_AREA: u64 = 12;
+/// Linux's selector for 32-bit code.
+pub const CODE_SELECTOR_32: u64 = 0x23;
+/// Linux's selector for data and stacks. A 32-bit program starts with it in `es` and `ds`.
+pub const DATA_SELECTOR: u64 = 0x2b;
+/// Linux's selector for 64-bit code.
+pub const CODE_SELECTOR_64: u64 = 0x33;
 /// The vector register that holds the upper half of `ymm0`.
 pub const UPPER_HALVES: usize = 16;
 
@@ -39,7 +53,8 @@ pub const CONTROL_FLAG_BITS: u64 = TRAP_FLAG | DIRECTION_FLAG | 1 << 14 | 1 << 1
 /// The RFLAGS bits that a program always reads as set.
 pub const FIXED_FLAG_BITS: u64 = 0x202;
 
-const OVERFLOW_BIT: u32 = 11;
+/// Where RFLAGS keeps OF.
+pub(super) const OVERFLOW_BIT: u32 = 11;
 
 /// The RFLAGS register.
 pub fn rflags(cpu: &Cpu) -> u64 {
@@ -51,4 +66,22 @@ pub fn rflags(cpu: &Cpu) -> u64 {
 pub fn set_rflags(cpu: &mut Cpu, rflags: u64) {
     cpu.ints[FLAGS] = (rflags << 8 | rflags >> OVERFLOW_BIT & flag::OVERFLOW) & flag::ALL;
     cpu.ints[CONTROL_FLAGS] = rflags & CONTROL_FLAG_BITS;
+}
+
+/// The name of a register of the [`Cpu`], if x86 uses it.
+pub(super) fn register_name(class: Class, register: usize) -> Option<&'static str> {
+    #[rustfmt::skip]
+    const INTS: &[&str] = &[
+        "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13", "r14", "r15",
+        "fs_base", "gs_base", "control_flags", "es", "ds", "fs", "gs", "thread_area0", "thread_area1", "thread_area2",
+    ];
+    macro_rules! vectors {
+        ($($number:literal)*) => { &[$(concat!("xmm", $number),)* $(concat!("ymm", $number, "_high"),)*] };
+    }
+    const VECTORS: &[&str] = vectors!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+    match class {
+        Class::Int if register == FLAGS => Some("flags"),
+        Class::Int => INTS.get(register).copied(),
+        Class::Vector => VECTORS.get(register).copied(),
+    }
 }

@@ -56,6 +56,14 @@ pub(crate) fn timestamp() -> u64 {
     unsafe { __rdtscp(&mut 0) }
 }
 
+/// The number that the kernel gives the current processor.
+pub(crate) fn processor_number() -> u32 {
+    let mut number = 0;
+    // SAFETY: every x86-64-v3 processor has the instruction.
+    unsafe { __rdtscp(&mut number) };
+    number
+}
+
 /// Sixteen bytes that move as one, so that a store which faults writes none of them.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
