@@ -1,0 +1,95 @@
+"""The guest ISAs, and the options that choose one and say how weft runs it."""
+
+import argparse
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from support import host
+
+
+@dataclass(frozen=True)
+class Isa:
+    """A guest ISA with its Debian tools."""
+
+    name: str
+    debian: str
+    """Debian's name for it, which is also Go's."""
+    compiler: str
+    packages: tuple[str, ...]
+    qemu: tuple[str, ...]
+
+
+X86_64 = Isa("x86_64", "amd64", "gcc", ("gcc", "libc6-dev"), ("qemu-x86_64",))
+# QEMU's default CPU emulates pointer authentication and SVE, which slows it down and would flatter weft.
+AARCH64 = Isa(
+    "aarch64",
+    "arm64",
+    "aarch64-linux-gnu-gcc",
+    ("gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"),
+    ("qemu-aarch64", "-cpu", "neoverse-n1"),
+)
+ISAS = {isa.name: isa for isa in (X86_64, AARCH64)}
+ENGINES = ("auto", "mirror", "jit", "interp")
+
+
+@dataclass(frozen=True)
+class Guest:
+    """An ISA, and the folder that holds its Debian programs and libraries."""
+
+    isa: Isa
+    root: Path
+
+    def _root_option(self) -> list[str]:
+        return [] if self.root == Path("/") else ["-L", str(self.root)]
+
+    def qemu(self) -> list[str]:
+        """What goes before a program to run it under QEMU."""
+        return [*self.isa.qemu, *self._root_option()]
+
+    def weft(self, binary: Path, engine: str) -> list[str]:
+        """What goes before a program to run it under weft."""
+        return [str(binary), "--engine", engine, *self._root_option()]
+
+
+NATIVE = Guest(X86_64, Path("/"))
+
+
+def comma_separated(text: str) -> list[str]:
+    """Parses an option's list of names."""
+    return text.split(",")
+
+
+def _engines(text: str) -> list[str]:
+    names = comma_separated(text)
+    if not set(names) <= set(ENGINES):
+        raise argparse.ArgumentTypeError(f"choose from {', '.join(ENGINES)}")
+    return names
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Adds the options that `chosen_guest` and `chosen_wefts` read."""
+    parser.add_argument("--isa", choices=ISAS, default=X86_64.name, help="the guest's ISA (default: %(default)s)")
+    parser.add_argument(
+        "--engine", type=_engines, action="extend", metavar="NAME,...", help=f"any of {', '.join(ENGINES)}"
+    )
+    parser.add_argument("--weft", type=Path, metavar="PATH", help="the binary to run (default: the release build)")
+    parser.add_argument("--root", type=Path, metavar="DIR", help=f"the guest's root (default: made in {host.CACHE})")
+
+
+def chosen_guest(options: argparse.Namespace) -> Guest:
+    """The guest that the options name. Makes its root if need be."""
+    isa = ISAS[options.isa]
+    if options.root:
+        return Guest(isa, options.root.resolve())
+    if isa == NATIVE.isa:
+        return NATIVE
+    make_root: host.Command = [host.SCRIPTS / "make-root", isa.debian]
+    root = host.cached(host.CACHE / "roots" / isa.debian, lambda to: subprocess.run([*make_root, to], check=True))
+    return Guest(isa, root)
+
+
+def chosen_wefts(options: argparse.Namespace, guest: Guest) -> dict[str, list[str]]:
+    """A label and a command prefix for each engine that the options name. Builds weft if need be."""
+    binary = options.weft.resolve() if options.weft else host.build_weft()
+    return {"weft" if name == "auto" else name: guest.weft(binary, name) for name in options.engine or ["auto"]}
