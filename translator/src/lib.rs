@@ -12,6 +12,7 @@ pub mod guest;
 pub mod host;
 pub mod interp;
 mod mirror;
+pub mod opt;
 
 pub use address::{GuestAddress, HostAddress};
 pub use cpu::{Cpu, Trap};

@@ -1,7 +1,11 @@
 //! Values, ops and the blocks that hold them.
 
-use super::{Address, Class, Condition, Conversion, Effects, Opcode, Type};
+use super::{Address, Class, Condition, Conversion, Effects, Kind, Opcode, Type};
 use crate::GuestAddress;
+use crate::cpu::{INT_REGISTERS, VECTOR_REGISTERS};
+
+/// The number of guest registers of both classes.
+pub const REGISTERS: usize = INT_REGISTERS + VECTOR_REGISTERS;
 
 /// An operand: the result of an earlier op in the same block, or a constant. Equal constants are equal values.
 ///
@@ -87,6 +91,28 @@ impl Op {
     #[inline]
     pub fn effects(&self) -> Effects {
         self.opcode.row().effects
+    }
+
+    /// The register that the op gets or sets, with the vector registers numbered after the integer ones.
+    #[inline]
+    pub fn register(&self) -> Option<usize> {
+        match self.opcode {
+            Opcode::Get | Opcode::Set => Some(self.immediate as usize),
+            Opcode::GetVector | Opcode::SetVector => Some(INT_REGISTERS + self.immediate as usize),
+            _ => None,
+        }
+    }
+
+    /// Whether the op writes a register of either class.
+    #[inline]
+    pub fn is_set(&self) -> bool {
+        matches!(self.opcode, Opcode::Set | Opcode::SetVector)
+    }
+
+    /// Whether the op has an `Address` parameter.
+    #[inline]
+    pub fn has_address(&self) -> bool {
+        matches!(self.opcode.row().parameters, [(_, Kind::Address), ..])
     }
 
     /// The op's `Condition` parameter.
@@ -205,7 +231,13 @@ impl Block {
         markers.map(|op| (GuestAddress(op.immediate), usize::from(op.modifier)))
     }
 
-    /// Whether `op` can stop the guest in this block, so that every guest register must be up to date before it.
+    /// Whether every guest register must be up to date before `op`.
+    #[inline]
+    pub fn is_barrier(&self, op: &Op) -> bool {
+        self.can_fault(op) || op.effects().any(Effects::EXITS)
+    }
+
+    /// Whether `op` can stop the guest at the current instruction.
     #[inline]
     pub fn can_fault(&self, op: &Op) -> bool {
         let effects = op.effects();

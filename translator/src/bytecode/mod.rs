@@ -24,11 +24,13 @@ pub mod environment;
 pub mod meaning;
 mod parameter;
 mod print;
+#[cfg(test)]
+pub(crate) mod random;
 mod table;
 mod types;
 mod verify;
 
-pub use block::{Block, FloatRules, Int, Op, Value, Vector};
+pub use block::{Block, FloatRules, Int, Op, REGISTERS, Value, Vector};
 pub use builder::Builder;
 pub use parameter::{
     Address, Argument, AtomicOperation, Carry, Condition, Conversion, Kind, Negate, Polynomial, Rounding, option,

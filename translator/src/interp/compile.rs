@@ -5,11 +5,11 @@ use super::cell::{Cell, Slot};
 use super::frame::{Frame, Recipe};
 use super::handlers::Packed;
 use super::kinds::{self, Shape};
-use super::schedule::{Node, Schedule, class_of, register_of};
-use super::slots::{Slots, TooManyValues, slot_of};
+use super::schedule::{Node, Schedule};
+use super::slots::{Slots, TooManyValues, class_of, slot_of};
 use crate::GuestAddress;
 use crate::bytecode::meaning::Meaning;
-use crate::bytecode::{Block, Class, Condition, Int, Kind, Op, Opcode, Type, Value};
+use crate::bytecode::{Block, Class, Condition, Int, Op, Opcode, Type, Value};
 use crate::cpu::FLAGS;
 
 type Compiled<T = ()> = Result<T, TooManyValues>;
@@ -70,7 +70,7 @@ impl Compiler {
     fn compile_op(&mut self, block: &Block, index: usize) -> Compiled {
         let Node { op, recipe, last_use, .. } = self.schedule.nodes[index];
         let (dispatch, [a, ..]) = (self.dispatch, op.operands);
-        let mut cell = match (op.opcode, register_of(&op)) {
+        let mut cell = match (op.opcode, op.register()) {
             (Opcode::Instruction, _) => {
                 self.map.extend([self.cells.len() as u32, op.immediate.wrapping_sub(block.start.0) as u32]);
                 return Ok(());
@@ -92,7 +92,7 @@ impl Compiler {
             (Opcode::Trap, _) => {
                 Cell { operands: [op.modifier.into(); 3], immediate: op.immediate, ..dispatch.cell(Shape::Trap) }
             }
-            _ if matches!(op.opcode.row().parameters, [(_, Kind::Address), ..]) => self.access(block, &op)?,
+            _ if op.has_address() => self.access(block, &op)?,
             _ => self.compute(block, &op)?,
         };
         if op.opcode.row().result.is_some() {

@@ -30,6 +30,8 @@ mod kinds;
 mod memory;
 mod schedule;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use cell::Cell;
 use compile::Compiler;

@@ -5,28 +5,8 @@
 //! the flags, which reads the old values, rises above the other `set`s.
 
 use super::frame::Recipe;
-use crate::bytecode::{Block, Class, Effects, Op, Opcode, Value};
-use crate::cpu::{FLAGS, INT_REGISTERS, VECTOR_REGISTERS};
-
-/// The number of guest registers of both classes.
-pub(super) const REGISTERS: usize = INT_REGISTERS + VECTOR_REGISTERS;
-
-/// The register that `op` gets or sets, with the vector registers numbered after the integer ones.
-pub(super) fn register_of(op: &Op) -> Option<usize> {
-    match op.opcode {
-        Opcode::Get | Opcode::Set => Some(op.immediate as usize),
-        Opcode::GetVector | Opcode::SetVector => Some(INT_REGISTERS + op.immediate as usize),
-        _ => None,
-    }
-}
-
-pub(super) fn class_of(register: usize) -> Class {
-    if register < INT_REGISTERS { Class::Int } else { Class::Vector }
-}
-
-fn is_set(op: &Op) -> bool {
-    matches!(op.opcode, Opcode::Set | Opcode::SetVector)
-}
+use crate::bytecode::{Block, Effects, Op, Opcode, REGISTERS, Value};
+use crate::cpu::FLAGS;
 
 /// An op of the block, and what is known of it and of its result. Times are positions in [`Schedule::order`].
 #[derive(Clone, Copy)]
@@ -66,14 +46,14 @@ impl Schedule {
         let mut exit: Option<usize> = None;
         for index in (0..self.nodes.len()).rev() {
             let op = self.nodes[index].op;
-            if register_of(&op) == Some(FLAGS) {
-                if is_set(&op)
+            if op.register() == Some(FLAGS) {
+                if op.is_set()
                     && let Some(flags) = block.definition(op.operands[0])
                 {
                     self.note_flags(index, flags, exit);
                 }
                 exit = None;
-            } else if is_barrier(block, &op) {
+            } else if block.is_barrier(&op) {
                 exit = (op.opcode == Opcode::ExitIfCompare).then_some(index);
             }
             let node = &mut self.nodes[index];
@@ -104,15 +84,15 @@ impl Schedule {
             if op.effects() == Effects::PURE {
                 continue;
             }
-            if is_set(&op) {
+            if op.is_set() {
                 let is_passable =
-                    |&later: &usize| is_set(&self.nodes[later].op) || self.nodes[later].op.effects() == Effects::PURE;
+                    |&later: &usize| self.nodes[later].op.is_set() || self.nodes[later].op.effects() == Effects::PURE;
                 let mut run = (index..self.nodes.len()).take_while(is_passable);
-                if let Some(flags) = run.find(|&later| register_of(&self.nodes[later].op) == Some(FLAGS)) {
+                if let Some(flags) = run.find(|&later| self.nodes[later].op.register() == Some(FLAGS)) {
                     self.place(flags);
                 }
             }
-            if is_set(&op) || op.opcode == Opcode::Instruction {
+            if op.is_set() || op.opcode == Opcode::Instruction {
                 (waiting..index).for_each(|earlier| self.place(earlier));
                 waiting = index;
             }
@@ -135,11 +115,11 @@ impl Schedule {
         let (mut last_barrier, mut last_touched) = (None, [None; REGISTERS]);
         for (time, &index) in (0..).zip(&self.order) {
             let op = self.nodes[index as usize].op;
-            let Some(register) = register_of(&op) else {
-                last_barrier = if is_barrier(block, &op) { Some(time) } else { last_barrier };
+            let Some(register) = op.register() else {
+                last_barrier = if block.is_barrier(&op) { Some(time) } else { last_barrier };
                 continue;
             };
-            if is_set(&op)
+            if op.is_set()
                 && register != FLAGS
                 && let Some(value) = op.operands[0].op_index()
             {
@@ -151,9 +131,4 @@ impl Schedule {
             last_touched[register] = Some(time);
         }
     }
-}
-
-/// Whether the guest's registers must be up to date before `op`.
-fn is_barrier(block: &Block, op: &Op) -> bool {
-    block.can_fault(op) || op.effects().any(Effects::EXITS)
 }

@@ -2,8 +2,7 @@
 
 use super::cell::Slot;
 use super::frame::{Frame, TEMPORARIES};
-use super::schedule::{REGISTERS, class_of};
-use crate::bytecode::{Class, Value};
+use crate::bytecode::{Class, REGISTERS, Value};
 use crate::cpu::INT_REGISTERS;
 
 /// A block has more values alive at once than the frame has room for.
@@ -30,6 +29,10 @@ impl Default for Slots {
             temporaries: Vec::new(),
         }
     }
+}
+
+pub(super) fn class_of(register: usize) -> Class {
+    if register < INT_REGISTERS { Class::Int } else { Class::Vector }
 }
 
 pub(super) fn slot_of(register: usize) -> Slot {
