@@ -1,0 +1,203 @@
+"""The outside test suites: how each is fetched, how its programs are built and what is read from their runs."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from support import host
+from support.guests import AARCH64, NATIVE, X86_64, Guest, Isa
+
+FOLDER = host.CACHE / "conformance"
+COMPILE_LIMIT = 3600
+
+Checks = dict[str, str]
+"""What a run showed, as named values. Each one that the oracle's run has must be the same under weft."""
+
+SKIPPED = "SKIPPED"
+"""What one of GCC's programs prints when the CPU lacks the extension that it tests."""
+
+
+@dataclass(frozen=True)
+class Test:
+    """One program of a suite."""
+
+    name: str
+    command: Callable[[Guest], list[str] | None]
+    """Builds it for a guest if need be. None if it does not build."""
+
+
+def _whole_output(outcome: host.Outcome) -> Checks:
+    return {"output": outcome.output.decode(errors="replace").strip()} if outcome.status == 0 else {}
+
+
+def _output_lines(outcome: host.Outcome) -> Checks:
+    lines = outcome.output.decode(errors="replace").splitlines()
+    return {f"line {number}": line for number, line in enumerate(lines, 1) if line}
+
+
+def _passed_cases(outcome: host.Outcome) -> Checks:
+    report = outcome.output.decode(errors="replace")
+    # Each piece runs from one case's name to the next, and may have the case's own output before its verdict.
+    _, *pieces = re.split(r"^\w+ \(([\w.]+)\)", report, flags=re.MULTILINE)
+    verdicts = zip(pieces[::2], pieces[1::2], strict=True)
+    return {name: "ok" for name, text in verdicts if re.search(r"(^|\.\.\. )ok$", text, re.MULTILINE)}
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A suite, and how to judge it."""
+
+    tests: Callable[[], Iterator[Test]]
+    isas: tuple[Isa, ...] = (X86_64, AARCH64)
+    packages: tuple[str, ...] = ()
+    checks: Callable[[host.Outcome], Checks] = _whole_output
+    unit: str = "programs"
+    seconds: float = 120
+    oracle_cpu_seconds: int | None = None
+    """Programs that need more than this under the oracle are left out."""
+    native_oracle: bool = False
+    """Whether the host's own build is the oracle for every ISA."""
+
+
+def _compiled(name: Path, arguments: Callable[[Isa], host.Command], guest: Guest) -> list[str] | None:
+    def compile_to(output: Path) -> None:
+        command = [guest.isa.compiler, "-w", *arguments(guest.isa), "-lm", "-o", output]
+        outcome = host.run(command, COMPILE_LIMIT)
+        if outcome.status != 0:
+            # The compiler's complaint takes the program's place, so that it is not tried again.
+            output.unlink(missing_ok=True)
+            output.write_bytes(outcome.errors)
+
+    program = host.cached(FOLDER / guest.isa.name / name, compile_to)
+    return [str(program)] if program.stat().st_mode & 0o100 else None
+
+
+def _c_test(suite: str, source: Path, flags: host.Command) -> Test:
+    return Test(source.stem, partial(_compiled, Path(suite, source.stem), lambda _: [source, *flags]))
+
+
+def _debian_source(package: str, members: list[str]) -> Path:
+    """Folders out of the upstream archive in a Debian source package."""
+
+    def fetch(destination: Path) -> None:
+        with tempfile.TemporaryDirectory() as state:
+            download = ["amd64", state, "source", "--download-only", "--only-source", package]
+            subprocess.run([host.SCRIPTS / "private-apt", *download], stdout=subprocess.DEVNULL, check=True)
+            archive = next(Path(state).glob("*.orig.tar.[bgx]z*"))
+            unpack: host.Command = ["tar", "--extract", "--no-same-owner", "--strip-components=1", "--wildcards"]
+            if package.startswith("gcc"):
+                # This one wraps the real archive in another.
+                subprocess.run([*unpack, "-f", archive, "-C", state, "*/gcc-*.tar.xz"], check=True)
+                archive = next(Path(state).glob("gcc-*-dfsg.tar.xz"))
+            destination.mkdir()
+            subprocess.run([*unpack, "-f", archive, "-C", destination, *(f"*/{m}" for m in members)], check=True)
+
+    return host.cached(FOLDER / "sources" / package, fetch)
+
+
+TORTURE = "gcc/testsuite/gcc.c-torture/execute"
+I386 = "gcc/testsuite/gcc.target/i386"
+ADVSIMD = "gcc/testsuite/gcc.target/aarch64/advsimd-intrinsics"
+
+# Option comments that apply to every target, or to x86-64 among others.
+OPTIONS = re.compile(r'\{ dg-(?:additional-)?options (?:\{ )?"([^"]*)"(?: \})?\s*(?:\{ target (.*) \})?\s*\}')
+OUR_TARGETS = {None, "fpic", "lp64", "{ ! ia32 }"}
+NAMED_OPTIONS = {
+    "arm_crypto": "-march=armv8-a+crypto",
+    "arm_v8_1a_neon": "-march=armv8.1-a",
+    "arm_v8_2a_fp16": "-march=armv8.2-a+fp16",
+    "arm_v8_2a_dotprod": "-march=armv8.2-a+dotprod",
+}
+
+
+def _gcc_tests(suite: str, folder: str, flags: list[str], wanted: Callable[[str], object]) -> Iterator[Test]:
+    sources = _debian_source("gcc-12", [TORTURE, I386, ADVSIMD, "gcc/testsuite/gcc.dg", "gcc/common/config/i386"])
+    for source in sorted((sources / folder).glob("*.c")):
+        text = source.read_text(errors="replace")
+        if wanted(text):
+            own = [word for found in OPTIONS.finditer(text) if found[2] in OUR_TARGETS for word in found[1].split()]
+            own += [option for name, option in NAMED_OPTIONS.items() if f"dg-add-options {name}" in text]
+            yield _c_test(suite, source, [*flags, *(word for word in own if not re.match("-+(save-|fdump)", word))])
+
+
+def _is_i386_run_test(text: str) -> bool:
+    """Extensions that weft never offers are left out, as are tests for 32-bit code."""
+    return "dg-do run" in text and not re.search(r"-m(avx512|amx|xop|fma4|3dnow)|target (\{ )?ia32", text)
+
+
+def _is_advsimd_run_test(text: str) -> bool:
+    return not re.search(r"dg-do (compile|assemble)|bf16_neon|i8mm|complex_neon", text)
+
+
+def _valgrind_tests() -> Iterator[Test]:
+    sources = _debian_source("valgrind", ["none/tests/arm64", "tests/malloc.h"])
+    # Its one header wants the result of ./configure, but reads nothing from it on Linux.
+    (sources / "config.h").touch()
+    for source in sorted((sources / "none/tests/arm64").glob("*.c")):
+        if source.stem != "allexec":
+            flags = ["-march=armv8.2-a+fp16+crypto", "-DTEST_BFM=0", "-DVGO_linux", "-DVGA_arm64", f"-I{sources}"]
+            yield _c_test("valgrind", source, flags)
+
+
+CSMITH_SEEDS = range(1, 601)
+
+
+def _csmith_arguments(seed: int, isa: Isa) -> host.Command:
+    def generate(source: Path) -> None:
+        subprocess.run(["csmith", "--seed", str(seed), "--output", source], cwd=source.parent, check=True)
+
+    source = host.cached(FOLDER / "sources/csmith" / f"{seed}.c", generate)
+    newer = {X86_64: "-march=x86-64-v3", AARCH64: "-march=armv8.2-a"}[isa]
+    return [source, "-I/usr/include/csmith", f"-O{'0123s'[seed % 5]}", *[newer] * (seed % 2)]
+
+
+def _csmith_tests() -> Iterator[Test]:
+    for seed in CSMITH_SEEDS:
+        yield Test(f"seed-{seed}", partial(_compiled, Path("csmith", str(seed)), partial(_csmith_arguments, seed)))
+
+
+CPYTHON_MODULES = """signal subprocess threading os posix faulthandler ctypes mmap thread threading_local threadsignals
+    math cmath float struct long fcntl resource select poll time wait4 pty fileio zlib"""
+
+
+def _cpython_command(module: str, guest: Guest) -> list[str]:
+    # The first opens network connections, and the second sets the system's clock.
+    ignored = ["-i", "TestSendfile", "-i", "test_clock_settime"]
+    return [str(guest.root / "usr/bin/python3"), "-u", "-B", "-m", "test", "-v", *ignored, f"test_{module}"]
+
+
+def _cpython_tests() -> Iterator[Test]:
+    return (Test(module, partial(_cpython_command, module)) for module in CPYTHON_MODULES.split())
+
+
+SUITES = {
+    "torture": Suite(partial(_gcc_tests, "torture", TORTURE, ["-O2"], bool)),
+    "ieee": Suite(partial(_gcc_tests, "ieee", f"{TORTURE}/ieee", ["-O2", "-fno-inline"], bool)),
+    # With DEBUG they say whether they ran, so that a missing extension is not taken for a pass.
+    "i386": Suite(partial(_gcc_tests, "i386", I386, ["-DDEBUG"], _is_i386_run_test), isas=(X86_64,)),
+    # Optimization would work out many of their results at compile time.
+    "advsimd": Suite(partial(_gcc_tests, "advsimd", ADVSIMD, ["-O0"], _is_advsimd_run_test), isas=(AARCH64,)),
+    "valgrind": Suite(_valgrind_tests, isas=(AARCH64,), checks=_output_lines, unit="lines"),
+    "csmith": Suite(_csmith_tests, packages=("csmith", "libcsmith-dev"), oracle_cpu_seconds=1),
+    # Its cases start more Pythons, which QEMU cannot follow.
+    "cpython": Suite(
+        _cpython_tests,
+        packages=("python3", "libpython3.11-testsuite"),
+        checks=_passed_cases,
+        unit="cases",
+        seconds=900,
+        native_oracle=True,
+    ),
+}
+
+
+def oracle_command(suite: Suite, test: Test, guest: Guest) -> list[str] | None:
+    """The run to compare with: the native one where there is one, and otherwise QEMU's."""
+    native = suite.native_oracle or guest.isa == NATIVE.isa
+    command = test.command(NATIVE if native else guest)
+    limit = ["prlimit", f"--cpu={suite.oracle_cpu_seconds}"] if suite.oracle_cpu_seconds else []
+    return command and [*limit, *([] if native else guest.qemu()), *command]
