@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use super::{Argument, Block, Class, Condition, Effects, FloatRules, Int, Op, Opcode, Type, Value, Vector};
+use super::{Argument, Block, Class, Condition, Effects, FloatRules, Int, Op, Type, Value, Vector};
 use crate::GuestAddress;
 
 /// Builds one [`Block`]. Methods take `&self`, so that calls nest as expressions do.
@@ -83,12 +83,12 @@ impl<'a> Builder<'a> {
         self.block.borrow().ops.len() - 1
     }
 
-    /// Gives an open instruction its length, and counts its side exits.
-    pub(crate) fn close_instruction(&self, marker: usize, length: usize) -> usize {
+    /// Gives an open instruction its length, and sums up its effects.
+    pub(crate) fn close_instruction(&self, marker: usize, length: usize) -> Effects {
         let mut block = self.block.borrow_mut();
         block.ops[marker].modifier = length as u8;
         block.end = GuestAddress(block.ops[marker].immediate) + length as u64;
-        block.ops[marker..].iter().filter(|op| op.opcode == Opcode::ExitIfCompare).count()
+        block.ops[marker..].iter().map(Op::effects).fold(Effects::PURE, Effects::and)
     }
 
     /// Forgets all but the first `length` ops.

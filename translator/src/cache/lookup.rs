@@ -94,7 +94,7 @@ impl Lookup {
         let mut index = hash(pc) as usize;
         loop {
             let slot = &slots[(index & mask) + 1];
-            let entry = Entry(slot[1].load(Ordering::Relaxed));
+            let entry = Entry(slot[1].load(Ordering::Acquire));
             if entry.0 == 0 || slot[0].load(Ordering::Relaxed) == pc && entry.kind_bits() == kind_bits {
                 return (slot, entry);
             }
@@ -149,4 +149,17 @@ impl Lookup {
         self.used = 0;
         self.retired.clear();
     }
+}
+
+/// Searches the table without the lock, as generated code does. `root` is [`Lookup::root`].
+///
+/// # Safety
+/// The calling thread must be in the cache, which keeps outgrown tables from being freed.
+pub(crate) unsafe fn search(root: u64, pc: GuestAddress, kind: EntryKind) -> Option<Entry> {
+    // SAFETY: the root points at a table whose first slot gives its size.
+    let slots = unsafe {
+        let first = (*std::ptr::with_exposed_provenance::<AtomicPtr<Slot>>(root as usize)).load(Ordering::Acquire);
+        std::slice::from_raw_parts(first, (*first)[0].load(Ordering::Relaxed) as usize + 2)
+    };
+    Some(Lookup::slot(slots, pc.0, kind as u32).1).filter(|entry| entry.body() != 0)
 }

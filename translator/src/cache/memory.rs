@@ -27,11 +27,11 @@ unsafe impl Send for CodeMemory {}
 
 impl CodeMemory {
     /// Reserves `size` bytes, which take up memory only when they are used.
-    pub fn new(size: u32) -> io::Result<Self> {
+    pub fn new(size: u32, executable: bool) -> io::Result<Self> {
         let mapping = MmapRaw::from(MmapOptions::new().len(size as usize + HUGE_PAGE).no_reserve_swap().map_anon()?);
         let everything = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
         // SAFETY: the range is the mapping that was just made.
-        if unsafe { libc::mprotect(mapping.as_mut_ptr().cast(), mapping.len(), everything) } != 0 {
+        if executable && unsafe { libc::mprotect(mapping.as_mut_ptr().cast(), mapping.len(), everything) } != 0 {
             return Err(io::Error::last_os_error());
         }
         // Huge pages only save time, so a kernel without them is no error.

@@ -94,8 +94,22 @@ pub(crate) struct Gates {
     pub misses: [HostAddress; EntryKind::PROBED.len()],
 }
 
+/// What the cache's blocks are made of.
+#[derive(Clone, Copy)]
+pub(crate) struct Medium {
+    pub executable: bool,
+    pub stub_size: usize,
+    /// Writes what an unlinked exit leads to, given the exit's id and [`Gates::leave`].
+    pub write_stub: fn(&mut Assembler, u32, HostAddress),
+}
+
+impl Medium {
+    pub const HOST_CODE: Self = Self { executable: true, stub_size: STUB_SIZE, write_stub: x64::exit_stub };
+}
+
 pub(crate) struct Cache {
     memory: CodeMemory,
+    medium: Medium,
     gates: Gates,
     lookup: Lookup,
     /// In the order of their code.
@@ -121,11 +135,12 @@ impl Cache {
     const FIRST_BLOCK: usize = EntryKind::PROBED.len() * PROBE_BYTES + ROUTINE_BYTES;
 
     /// Makes a cache with room for `size` bytes of blocks. It is of no use until [`Self::install_routines`].
-    pub fn new(size: u32) -> io::Result<Self> {
-        let mut memory = CodeMemory::new(size + Self::FIRST_BLOCK as u32)?;
+    pub fn new(size: u32, medium: Medium) -> io::Result<Self> {
+        let mut memory = CodeMemory::new(size + Self::FIRST_BLOCK as u32, medium.executable)?;
         memory.allocate(Self::FIRST_BLOCK);
         Ok(Self {
             memory,
+            medium,
             gates: Gates::default(),
             lookup: Lookup::new(),
             blocks: Vec::new(),
@@ -163,6 +178,10 @@ impl Cache {
         for (table, miss) in self.gates.misses.into_iter().enumerate() {
             self.memory.fill((table * PROBE_BYTES) as Offset, PROBE_SLOTS, miss.0);
         }
+    }
+
+    pub fn is_executable(&self) -> bool {
+        self.medium.executable
     }
 
     /// The addresses that the cache takes up.
@@ -236,7 +255,7 @@ impl Cache {
     pub fn commit(&mut self, draft: &mut Draft) -> Option<BlockId> {
         let code = draft.code.finish();
         // Doubling covers the ends of chunks that go unused.
-        let cold = (self.stubs_owed + draft.exits.len()) * STUB_SIZE + draft.literals.len() * 8;
+        let cold = (self.stubs_owed + draft.exits.len()) * self.medium.stub_size + draft.literals.len() * 8;
         if code.len() + cold * 2 + CHUNK * 3 > self.memory.available() || self.blocks.len() == Entry::MAX_BLOCKS {
             return None;
         }
@@ -328,9 +347,9 @@ impl Cache {
     /// Makes an exit go to the dispatcher.
     fn unlink(&mut self, id: ExitId) {
         if self.exit(id).stub == 0 {
-            let stub = Self::carve(&mut self.memory, &mut self.stubs, STUB_SIZE);
+            let stub = Self::carve(&mut self.memory, &mut self.stubs, self.medium.stub_size);
             self.stub_code.begin(self.memory.address(stub));
-            x64::exit_stub(&mut self.stub_code, id.0, self.gates.leave);
+            (self.medium.write_stub)(&mut self.stub_code, id.0, self.gates.leave);
             self.memory.write(stub, self.stub_code.finish());
             self.exits[id.index()].stub = stub;
             self.stubs_owed -= 1;

@@ -104,7 +104,8 @@ impl<M: GuestCode> Shared<M> {
     fn translate(&mut self, pc: GuestAddress, kind: EntryKind) -> Result<Entry, NoBlock> {
         let started = self.config.time_translation.then(Instant::now);
         let fetched = self.memory.fetch(pc, &mut self.fetched);
-        let source = Source { pc, bytes: &self.fetched[..fetched.length], volatile: fetched.volatile };
+        let source =
+            Source { pc, bytes: &self.fetched[..fetched.length], volatile: fetched.volatile, precise: self.precise };
         self.arena.reset();
         self.draft.clear();
         self.draft.code.begin(self.cache.origin());
@@ -132,7 +133,9 @@ impl<M: GuestCode> Shared<M> {
         let guest = &self.fetched[..block.guest_size as usize];
         let spans =
             self.engine.spans(block.pc..block.pc + block.guest_size.into(), self.cache.map(id), host.len() as u32);
-        self.memory.translated(&BlockReport { pc: block.pc, guest, address, host, spans: &spans });
+        let host = if self.cache.is_executable() { host } else { &[] };
+        let bytecode = self.engine.bytecode();
+        self.memory.translated(&BlockReport { pc: block.pc, guest, bytecode, address, host, spans: &spans });
     }
 
     /// Resets the cache if every thread has left it.
@@ -155,6 +158,7 @@ impl<M: GuestCode> Shared<M> {
         match vcpu.exit {
             exit::NOT_ENTERED => Err(Stop::Interrupted),
             exit::SIGNAL | exit::FAULT => self.depart_by_signal(vcpu, stepping),
+            exit::LOOKUP.. if stepping => Err(Stop::Stepped),
             exit::LOOKUP.. => {
                 let probed = EntryKind::PROBED.into_iter().find(|&kind| exit::LOOKUP + kind as u32 == vcpu.exit);
                 Ok(Arrival::by(probed.unwrap_or(EntryKind::Jump)))
@@ -173,6 +177,7 @@ impl<M: GuestCode> Shared<M> {
         let recovered = self.engine.recover(self.cache.block(id).pc, self.cache.map(id), offset, vcpu);
         match (vcpu.exit, recovered) {
             (exit::SIGNAL, Recovered::Finished) | (_, Recovered::TrapFlag) if stepping => Err(Stop::Stepped),
+            (_, Recovered::Trap(trap)) => Err(Stop::Trap(trap)),
             (exit::SIGNAL, _) => Err(Stop::Interrupted),
             (_, Recovered::Step | Recovered::TrapFlag) => Ok(Arrival::by(EntryKind::Step)),
             _ => Err(Stop::Fault),

@@ -2,6 +2,7 @@
 //! engine on one side and to the guest's memory on the other.
 
 mod dispatch;
+mod front;
 mod report;
 pub(crate) mod vcpu;
 
@@ -11,12 +12,17 @@ use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bumpalo::Bump;
+pub(crate) use front::FrontEnd;
 pub use report::{BlockReport, Span, Stats};
 use smallvec::SmallVec;
 pub use vcpu::Vcpu;
 
-use crate::cache::{Cache, Draft, EntryKind};
+use crate::bytecode::Block;
+use crate::cache::{Cache, Draft, EntryKind, Medium};
+use crate::guest::Guest;
+use crate::interp::{self, Dispatch, Interp};
 use crate::mirror::Mirror;
+use crate::opt::Passes;
 use crate::{GuestAddress, HostAddress, Trap};
 
 /// The guest's memory, as far as translation needs it.
@@ -63,6 +69,8 @@ pub enum Stop {
 pub enum EngineKind {
     /// Copies x86-64 instructions to an x86-64 host.
     Mirror,
+    /// Lifts to bytecode and interprets that, with no executable memory.
+    Interp(Dispatch),
 }
 
 /// One byte for each value of the low sixteen bits of a system call's number. While it is nonzero, an engine may make
@@ -74,6 +82,10 @@ pub type DirectCalls = [AtomicU8; 1 << 16];
 pub struct Config {
     /// The engine.
     pub engine: EngineKind,
+    /// The instruction set, for an engine that lifts it.
+    pub guest: &'static dyn Guest,
+    /// The passes that such an engine may run.
+    pub passes: Passes,
     /// The room for translated code, in bytes, within [`Config::CACHE_SIZES`].
     pub cache_size: u32,
     /// Whether to call [`GuestCode::translated`].
@@ -95,6 +107,8 @@ pub(crate) struct Source<'a> {
     pub pc: GuestAddress,
     pub bytes: &'a [u8],
     pub volatile: bool,
+    /// Whether the flags must be exact at a fault.
+    pub precise: bool,
 }
 
 /// The first instruction does not fit in [`Source::bytes`].
@@ -129,6 +143,11 @@ pub(crate) trait Engine: Send {
 
     /// Says which host code stands for which guest bytes.
     fn spans(&self, block: Range<GuestAddress>, map: &[u32], code_size: u32) -> Vec<Span>;
+
+    /// The optimized bytecode of the last translation, if the engine has any.
+    fn bytecode(&self) -> &[Block] {
+        &[]
+    }
 }
 
 /// What [`Engine::recover`] learnt about a fault at the place where a thread stopped.
@@ -142,6 +161,8 @@ pub(crate) enum Recovered {
     TrapFlag,
     /// It might come from a short cut in the translation, so the instruction must run again as a single step.
     Step,
+    /// There was no signal: the instruction raised this trap itself.
+    Trap(Trap),
 }
 
 /// A stretch of a shared routine that has checked for an interrupt and not yet acted on the answer.
@@ -188,6 +209,8 @@ struct Shared<M> {
     threads: Vec<InsideFlag>,
     /// The cache is full and its blocks are invalid. It is reset when the last thread has left.
     flushing: bool,
+    /// See [`Locked::set_precise_faults`].
+    precise: bool,
 }
 
 /// Points at [`Vcpu::inside`] of an attached processor.
@@ -204,9 +227,11 @@ impl<M: GuestCode> Translator<M> {
     /// Sets up an engine and an empty cache. Fails if the host will not map the cache.
     pub fn new(config: Config, memory: M) -> io::Result<Self> {
         assert!(Config::CACHE_SIZES.contains(&config.cache_size), "the cache size is out of range");
-        let mut cache = Cache::new(config.cache_size)?;
+        let medium = if let EngineKind::Interp(_) = config.engine { interp::MEDIUM } else { Medium::HOST_CODE };
+        let mut cache = Cache::new(config.cache_size, medium)?;
         let (engine, landmarks) = match config.engine {
             EngineKind::Mirror => Mirror::install(&mut cache, config.direct_calls),
+            EngineKind::Interp(dispatch) => Interp::install(&mut cache, &config, dispatch),
         };
         let shared = Shared {
             memory,
@@ -218,6 +243,7 @@ impl<M: GuestCode> Translator<M> {
             fetched: vec![0; MAX_SOURCE].into(),
             threads: Vec::new(),
             flushing: false,
+            precise: true,
         };
         Ok(Self { shared: Mutex::new(shared), landmarks })
     }
@@ -245,6 +271,14 @@ impl<M> Locked<'_, M> {
     /// Drops the translations of every page that `range` touches.
     pub fn invalidate(&mut self, range: Range<GuestAddress>) {
         self.0.cache.invalidate(range);
+    }
+
+    /// Says whether anything can see the guest's condition flags at a fault, as is assumed at first. If nothing can,
+    /// the bytecode engines leave out flags that the guest overwrites unread.
+    pub fn set_precise_faults(&mut self, precise: bool) {
+        if !std::mem::replace(&mut self.0.precise, precise) && precise && self.0.config.engine != EngineKind::Mirror {
+            self.0.cache.invalidate_all();
+        }
     }
 
     /// The counts so far.

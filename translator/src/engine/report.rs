@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use crate::bytecode::Block;
 use crate::{GuestAddress, HostAddress};
 
 /// Counts of the translator's work.
@@ -33,9 +34,11 @@ pub struct BlockReport<'a> {
     pub pc: GuestAddress,
     /// The guest's bytes from there.
     pub guest: &'a [u8],
+    /// Its optimized bytecode, if the engine lifts: one block, or those of a region.
+    pub bytecode: &'a [Block],
     /// Where its host code is.
     pub address: HostAddress,
-    /// The host code.
+    /// The host code. The interpreter has none.
     pub host: &'a [u8],
     /// The host code's parts, in order.
     pub spans: &'a [Span],

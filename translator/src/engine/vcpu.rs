@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Landmarks;
+use crate::host::x64::escape::Escape;
 use crate::host::x64::extended::ExtendedState;
 use crate::host::x64::thread::{self, HostRegisters};
-use crate::{Cpu, HostAddress};
+use crate::{Cpu, HostAddress, Trap};
 
 /// Values of [`Vcpu::exit`] that are not the id of an exit.
 pub(crate) mod exit {
@@ -62,6 +63,8 @@ pub struct Vcpu {
     host_stack: u64,
     host_fs: u64,
     pub(crate) host: HostRegisters,
+    /// The trap that goes with [`exit::FAULT`], if no signal did.
+    pub(crate) raised: Option<Trap>,
     pub(crate) landmarks: Landmarks,
     /// The floating-point and vector registers, for an engine that leaves the whole of the host's to the guest.
     pub(crate) extended: ExtendedState,
@@ -79,6 +82,7 @@ impl Vcpu {
             host_stack: 0,
             host_fs: 0,
             host: HostRegisters::default(),
+            raised: None,
             landmarks,
             extended: ExtendedState::default(),
         }
@@ -110,6 +114,11 @@ impl Vcpu {
         if self.landmarks.owns_extended_state { self.extended = state } else { state.to_cpu(&mut self.cpu) }
     }
 
+    /// The registers, the interrupt flag and the budget for byte checks.
+    pub(crate) fn parts(&mut self) -> (&mut Cpu, &AtomicU32, &mut u32) {
+        (&mut self.cpu, &self.interrupt, &mut self.check_budget)
+    }
+
     /// Nonzero from [`Self::interrupt`] until the owner clears it. The guest does not run meanwhile.
     pub fn interrupt_flag(&self) -> &AtomicU32 {
         &self.interrupt
@@ -129,7 +138,7 @@ impl Vcpu {
     /// From a signal handler on this processor's thread: makes the guest stop at the instruction that faulted.
     /// Returns `false` if the fault is not in guest code.
     pub fn fault(&mut self, registers: &mut HostRegisters) -> bool {
-        self.stop_in_block(registers, exit::FAULT)
+        self.stop_in_block(registers, exit::FAULT) || Escape::current().map(|escape| escape.take(registers)).is_some()
     }
 
     fn stop_in_block(&mut self, registers: &mut HostRegisters, why: u32) -> bool {

@@ -3,8 +3,8 @@
 pub mod aarch64;
 pub mod x86;
 
-use crate::bytecode::{Block, Builder, Class, FloatRules};
-use crate::{GuestAddress, Trap};
+use crate::bytecode::{Block, Builder, Class, Effects, FloatRules};
+use crate::{Cpu, GuestAddress, Trap};
 
 /// Why an instruction was not lifted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Refusal {
 }
 
 /// An instruction set that can be lifted to bytecode.
-pub trait Guest: Sync {
+pub trait Guest: Sync + std::fmt::Debug {
     /// Decodes the instruction at the start of `bytes`, which is at `address`, appends its ops, and gives its length.
     ///
     /// The instruction's marker is already there. Everything that can fault must come before the first `set`. A
@@ -32,7 +32,12 @@ pub trait Guest: Sync {
     /// The rules that its floating-point ops follow.
     fn float_rules(&self) -> FloatRules;
 
-    /// The name of a register of the [`Cpu`](crate::Cpu), if this guest uses it.
+    /// A function that tells whether the guest has asked for a trap after each instruction.
+    fn single_step_test(&self) -> fn(&Cpu) -> bool {
+        |_| false
+    }
+
+    /// The name of a register of the [`Cpu`], if this guest uses it.
     fn register_name(&self, class: Class, register: usize) -> Option<&'static str>;
 
     /// The registers of a class that are worth keeping in host registers, the most used first, without the flags.
@@ -47,17 +52,19 @@ pub trait Guest: Sync {
 pub struct Limits {
     /// The most instructions in a block.
     pub instructions: usize,
-    /// The block ends with the instruction that brings its side exits to this many. One gives basic blocks.
+    /// The most instructions with side exits. One gives basic blocks.
     pub side_exits: usize,
+    /// Whether the block ends with the first instruction that stores.
+    pub end_at_store: bool,
 }
 
 impl Limits {
     /// Blocks of one instruction, for stepping.
-    pub const ONE_INSTRUCTION: Self = Self { instructions: 1, side_exits: 1 };
+    pub const ONE_INSTRUCTION: Self = Self { instructions: 1, side_exits: 1, end_at_store: false };
     /// Blocks that end at their first branch.
-    pub const BASIC: Self = Self { instructions: 64, side_exits: 1 };
+    pub const BASIC: Self = Self { instructions: 64, side_exits: 1, end_at_store: false };
     /// Blocks that run on past conditional branches.
-    pub const EXTENDED: Self = Self { instructions: 64, side_exits: 8 };
+    pub const EXTENDED: Self = Self { instructions: 64, side_exits: 8, end_at_store: false };
 }
 
 /// The first instruction of a block runs past the bytes that can be fetched.
@@ -95,8 +102,12 @@ pub fn lift_block(
             }
         };
         offset += length;
-        side_exits += builder.close_instruction(marker, length);
-        if builder.is_finished() || side_exits >= limits.side_exits {
+        let effects = builder.close_instruction(marker, length);
+        side_exits += usize::from(effects.any(Effects::EXITS));
+        if effects.any(Effects::ENDS)
+            || side_exits >= limits.side_exits
+            || limits.end_at_store && effects.any(Effects::STORES)
+        {
             break;
         }
     }

@@ -24,6 +24,11 @@ impl Cell {
     /// Where in a cell its link is.
     pub const LINK: usize = offset_of!(Self, immediate) + 4;
 
+    pub fn to_bytes(self) -> [u8; size_of::<Self>()] {
+        // SAFETY: a cell is integers with no padding between them.
+        unsafe { std::mem::transmute(self) }
+    }
+
     /// Links an exit to the cell that is `cells` further on.
     pub fn link_ahead(&mut self, cells: usize) {
         self.immediate |= (((cells - 1) * size_of::<Self>()) as u64) << 32;

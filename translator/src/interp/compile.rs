@@ -72,7 +72,7 @@ impl Compiler {
         let (dispatch, [a, ..]) = (self.dispatch, op.operands);
         let mut cell = match (op.opcode, op.register()) {
             (Opcode::Instruction, _) => {
-                self.map.extend([self.cells.len() as u32, op.immediate.wrapping_sub(block.start.0) as u32]);
+                self.mark(block, &op);
                 return Ok(());
             }
             (Opcode::Get, Some(FLAGS)) => dispatch.cell(Shape::GetFlags),
@@ -90,6 +90,7 @@ impl Compiler {
             }
             (Opcode::Leave, _) => Cell { immediate: op.immediate, ..dispatch.cell(Shape::Leave) },
             (Opcode::Trap, _) => {
+                self.mark(block, &op);
                 Cell { operands: [op.modifier.into(); 3], immediate: op.immediate, ..dispatch.cell(Shape::Trap) }
             }
             _ if op.has_address() => self.access(block, &op)?,
@@ -104,6 +105,11 @@ impl Compiler {
         }
         self.cells.push(cell);
         Ok(())
+    }
+
+    /// Says that the cells from here on stop the guest at the address in `op`.
+    fn mark(&mut self, block: &Block, op: &Op) {
+        self.map.extend([self.cells.len() as u32, op.immediate.wrapping_sub(block.start.0) as u32]);
     }
 
     fn with_weight(&self, mut exit: Cell) -> Cell {

@@ -1,8 +1,11 @@
 //! Three ways to get from one cell's handler to the next, over the same handler bodies.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use seq_macro::seq;
 
 use super::cell::{Cell, Cursor};
+use super::directory::Header;
 use super::frame::{Frame, Halt, Surroundings};
 use super::handlers::{Flow, Step};
 use super::kinds::{self, Shape};
@@ -59,7 +62,7 @@ fn threaded<const NUMBER: usize, const DIRECT: bool>(cell: Cursor, frame: &mut F
 }
 
 // The macro needs a literal. The tables' types check it against the number of handlers.
-seq!(N in 0..324 {
+seq!(N in 0..327 {
     static DIRECT: [Handler; kinds::COUNT] = [#(threaded::<N, true>,)*];
     static INDIRECT: [Handler; kinds::COUNT] = [#(threaded::<N, false>,)*];
 
@@ -102,14 +105,15 @@ impl Dispatch {
 }
 
 struct Run<'a> {
-    dispatch: Dispatch,
     cell: Cursor,
     frame: &'a mut Frame,
+    interrupt: &'a AtomicU32,
 }
 
 unsafe extern "sysv64" fn trampoline(run: *mut Run<'_>) {
     // SAFETY: `run` passes its own variable.
-    let Run { dispatch, cell, frame } = unsafe { &mut *run };
+    let Run { cell, frame, interrupt } = unsafe { &mut *run };
+    let dispatch = frame.surroundings.dispatch;
     while frame.halt.is_none() {
         let handler = match dispatch {
             Dispatch::Direct => handler_of::<true>(*cell),
@@ -117,19 +121,34 @@ unsafe extern "sysv64" fn trampoline(run: *mut Run<'_>) {
             Dispatch::Switch => switch,
         };
         *cell = handler(*cell, frame, BUDGET);
+        if interrupt.load(Ordering::Relaxed) != 0
+            && frame.halt.is_none()
+            && cell.handler() != dispatch.cell(Shape::Unlinked).handler
+        {
+            // SAFETY: the budget runs out on the way to a block or a stub, and this is not a stub.
+            (frame.cpu.pc, frame.halt) = (unsafe { Header::of(*cell) }.pc(), Some(Halt::Interrupted));
+        }
     }
 }
 
-/// Runs the guest from the cell `first` until it halts.
+/// Runs the guest from the cell `first` until it halts, or soon after `interrupt` becomes nonzero.
 ///
 /// # Safety
-/// Every cell that can be reached must have been compiled for `dispatch`, with its exits linked. The guest may access
-/// only memory that the caller could, and the handler of a fault must take the thread's `Escape`.
-pub(super) unsafe fn run(dispatch: Dispatch, first: *const Cell, cpu: &mut Cpu, surroundings: Surroundings) -> Halt {
-    let mut frame = Frame::new(cpu, surroundings);
+/// Every cell that can be reached must have been compiled for these surroundings, with its exits linked, and only
+/// blocks in a cache may be interrupted. The guest may access only memory that the caller could, and the handler of a
+/// fault must take the thread's `Escape`.
+pub(super) unsafe fn run(
+    first: *const Cell,
+    cpu: &mut Cpu,
+    surroundings: Surroundings,
+    interrupt: &AtomicU32,
+    check_budget: &mut u32,
+) -> Halt {
+    let mut frame = Frame::new(cpu, surroundings, *check_budget);
     // SAFETY: the caller vouches for the cells, and no handler owns anything.
     let finished =
-        unsafe { escape::guarded(trampoline, &mut Run { dispatch, cell: Cursor::new(first), frame: &mut frame }) };
+        unsafe { escape::guarded(trampoline, &mut Run { cell: Cursor::new(first), frame: &mut frame, interrupt }) };
     frame.finish(cpu);
+    *check_budget = frame.check_budget;
     frame.halt.filter(|_| finished).unwrap_or(Halt::Fault(frame.accessing))
 }

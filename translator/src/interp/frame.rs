@@ -2,7 +2,9 @@
 
 use std::mem::{MaybeUninit, offset_of};
 
+use super::Dispatch;
 use super::cell::{Cell, Slot};
+use super::directory::Directory;
 use crate::bytecode::meaning::{Meaning, Parameters};
 use crate::bytecode::{Class, FloatRules, Op, Opcode, Type};
 use crate::cpu::FLAGS;
@@ -17,10 +19,10 @@ pub(super) const TEMPORARIES: usize = 512;
 pub(super) enum Halt {
     /// The guest goes on at `Cpu::pc`.
     Leave,
-    /// Likewise, by an indirect exit that found no block.
-    Miss,
-    /// A block ended in a trap, and set `Cpu::pc`.
-    Trap(Trap),
+    /// Likewise, because the thread was interrupted.
+    Interrupted,
+    /// The cache's exit with this id leads nowhere yet.
+    Unlinked(u32),
     /// This cell raised a trap at its instruction.
     Raise(*const Cell, Trap),
     /// An access by this cell faulted.
@@ -30,14 +32,10 @@ pub(super) enum Halt {
 /// What cells need to know of the world outside their block.
 #[derive(Clone, Copy)]
 pub(super) struct Surroundings {
+    pub dispatch: Dispatch,
     pub float_rules: FloatRules,
-}
-
-impl Surroundings {
-    /// For a block that has no others to go to.
-    pub fn alone(float_rules: FloatRules) -> Self {
-        Self { float_rules }
-    }
+    /// Without one, every indirect exit halts.
+    pub directory: Option<Directory>,
 }
 
 /// Which flags op the last `set` of the flags would have run. Few flags words outlive their block and are then
@@ -90,6 +88,8 @@ pub(super) struct Frame {
     pub accessing: *const Cell,
     pub halt: Option<Halt>,
     pub surroundings: Surroundings,
+    /// How many more times volatile code may check its bytes before it is reported as hot.
+    pub check_budget: u32,
     x87_is_loaded: bool,
     temporaries: MaybeUninit<[u128; TEMPORARIES]>,
 }
@@ -114,7 +114,7 @@ impl Frame {
     }
 
     #[inline(always)]
-    pub fn new(cpu: &Cpu, surroundings: Surroundings) -> Self {
+    pub fn new(cpu: &Cpu, surroundings: Surroundings, check_budget: u32) -> Self {
         let flags = PendingFlags { a: 0, b: 0, recipe: Recipe::NONE };
         Self {
             cpu: cpu.clone(),
@@ -124,6 +124,7 @@ impl Frame {
             accessing: std::ptr::null(),
             halt: None,
             surroundings,
+            check_budget,
             x87_is_loaded: false,
             temporaries: MaybeUninit::uninit(),
         }

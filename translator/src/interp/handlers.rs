@@ -19,7 +19,7 @@ pub(super) type Body = fn(Kind, Step<'_>) -> Flow;
 
 /// Where control goes after a cell.
 pub(super) enum Flow {
-    /// To the following cell, or another in the same block.
+    /// To the following cell, or to one that halts.
     Next(Cursor),
     /// To the start of a block, having run at most this many cells since the last.
     Enter(Cursor, u16),
@@ -274,7 +274,11 @@ pub(super) fn jump(_: Kind, step: Step<'_>) -> Flow {
 #[inline(always)]
 pub(super) fn jump_indirect(_: Kind, step: Step<'_>) -> Flow {
     let target = step.int(step.cell.a());
-    step.halt_at(target, Halt::Miss)
+    let directory = step.frame.surroundings.directory.as_ref();
+    match directory.and_then(|directory| directory.probe(target).or_else(|| directory.search(target))) {
+        Some(block) => Flow::Enter(block, step.cell.c()),
+        None => step.halt_at(target, Halt::Leave),
+    }
 }
 
 #[inline(always)]
@@ -286,5 +290,18 @@ pub(super) fn leave(_: Kind, step: Step<'_>) -> Flow {
 #[inline(always)]
 pub(super) fn trap(_: Kind, step: Step<'_>) -> Flow {
     let (pc, trap) = (step.cell.immediate(), Trap::from_number(step.cell.a() as u8));
-    step.halt_at(pc, Halt::Trap(trap))
+    step.frame.cpu.pc = GuestAddress(pc);
+    step.raise(trap)
+}
+
+#[inline(always)]
+pub(super) fn unlinked(_: Kind, step: Step<'_>) -> Flow {
+    step.frame.halt = Some(Halt::Unlinked(step.cell.low() as u32));
+    Flow::Halt
+}
+
+#[inline(always)]
+pub(super) fn count_check(_: Kind, step: Step<'_>) -> Flow {
+    step.frame.check_budget -= 1;
+    if step.frame.check_budget == 0 { Flow::Next(step.cell.linked()) } else { step.next() }
 }

@@ -61,6 +61,12 @@ shapes! {
     Leave = handlers::leave,
     /// As `Leave`, with the trap numbered `a`.
     Trap = handlers::trap,
+    /// What an exit is linked to until its target is known. The immediate is the exit's id.
+    Unlinked = handlers::unlinked,
+    /// The first cell of a volatile block. Follows the link if any of so many guest bytes has changed.
+    CheckBytes = memory::check_bytes,
+    /// The second. Follows the link when the budget for checks runs out.
+    CountCheck = handlers::count_check,
 }
 
 /// One handler.
@@ -101,7 +107,7 @@ const GROUPS: &[Group] = &[
         &[
             Shape::General, Shape::GeneralInt, Shape::Constant, Shape::Move, Shape::MoveVector, Shape::GetFlags,
             Shape::SetFlags, Shape::NoteFlags, Shape::NoteFlagsImmediate, Shape::Jump, Shape::JumpIndirect,
-            Shape::Leave, Shape::Trap,
+            Shape::Leave, Shape::Trap, Shape::Unlinked, Shape::CheckBytes, Shape::CountCheck,
         ],
         &[Nop], &[I64], &[],
     ),

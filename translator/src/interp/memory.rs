@@ -3,6 +3,7 @@
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::bulk;
+use super::directory::Header;
 use super::handlers::{Flow, Step};
 use super::kinds::Kind;
 use crate::Trap;
@@ -152,6 +153,17 @@ pub(super) fn store_immediate(kind: Kind, mut step: Step<'_>) -> Flow {
     let address = step.int(step.cell.a()).wrapping_add(step.cell.low() as u64);
     step.store(kind.ty, address, step.cell.high() as u128);
     step.next()
+}
+
+#[inline(always)]
+pub(super) fn check_bytes(_: Kind, mut step: Step<'_>) -> Flow {
+    let length = step.cell.low() as usize;
+    // SAFETY: this is the first cell of a volatile block, which keeps that many bytes. They were the guest's.
+    let is_unchanged = unsafe {
+        let header = Header::of(step.cell);
+        step.access(|| libc::memcmp(header.source(length).cast(), header.pc().0 as *const _, length) == 0)
+    };
+    if is_unchanged { step.next() } else { Flow::Next(step.cell.linked()) }
 }
 
 /// Runs one of the rarer ops on memory.

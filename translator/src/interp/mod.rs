@@ -23,7 +23,9 @@
 pub mod bulk;
 mod cell;
 mod compile;
+mod directory;
 mod dispatch;
+mod engine;
 mod frame;
 mod handlers;
 mod kinds;
@@ -33,9 +35,12 @@ mod slots;
 #[cfg(test)]
 mod tests;
 
+use std::sync::atomic::AtomicU32;
+
 use cell::Cell;
 use compile::Compiler;
 pub use dispatch::Dispatch;
+pub(crate) use engine::{Interp, MEDIUM};
 use frame::{Halt, Surroundings};
 use kinds::Shape;
 
@@ -84,14 +89,13 @@ impl Interpreter {
             compiler.cells.push(Cell { immediate: target.0, ..compiler.dispatch.cell(Shape::Leave) });
         }
         let first = compiler.cells.as_ptr();
-        let surroundings = Surroundings::alone(block.float_rules);
+        let surroundings =
+            Surroundings { dispatch: compiler.dispatch, float_rules: block.float_rules, directory: None };
         // SAFETY: the cells are complete and every exit is linked. The caller vouches for their accesses.
-        let halt = unsafe { dispatch::run(compiler.dispatch, first, cpu, surroundings) };
-        let (cell, outcome) = match halt {
-            Halt::Trap(trap) => return Outcome::Trap(trap),
+        let (cell, outcome) = match unsafe { dispatch::run(first, cpu, surroundings, &AtomicU32::new(0), &mut 0) } {
             Halt::Raise(cell, trap) => (cell, Outcome::Trap(trap)),
             Halt::Fault(cell) => (cell, Outcome::Fault),
-            Halt::Leave | Halt::Miss => return Outcome::Exit,
+            Halt::Leave | Halt::Unlinked(_) | Halt::Interrupted => return Outcome::Exit,
         };
         cpu.pc = compile::instruction_at(block.start, &compiler.map, (cell.addr() - first.addr()) / size_of::<Cell>());
         outcome

@@ -8,7 +8,7 @@ use iced_x86::{Decoder, DecoderError, DecoderOptions, Formatter, Instruction, In
 
 use super::{Guest, Refusal};
 use crate::bytecode::{Builder, Class, FloatRules};
-use crate::{GuestAddress, Trap};
+use crate::{Cpu, GuestAddress, Trap};
 
 /// The most bytes that an instruction may have.
 const LONGEST_INSTRUCTION: usize = 15;
@@ -55,6 +55,10 @@ impl Guest for X86 {
 
     fn float_rules(&self) -> FloatRules {
         FloatRules::Sse
+    }
+
+    fn single_step_test(&self) -> fn(&Cpu) -> bool {
+        |cpu| cpu.ints[state::CONTROL_FLAGS] & state::TRAP_FLAG != 0
     }
 
     fn register_name(&self, class: Class, register: usize) -> Option<&'static str> {

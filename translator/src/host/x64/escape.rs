@@ -3,6 +3,8 @@
 use std::arch::naked_asm;
 use std::cell::Cell;
 
+use super::thread::HostRegisters;
+
 thread_local! {
     /// The stack pointer of the innermost [`guarded`] call, or zero.
     static STACK: Cell<u64> = const { Cell::new(0) };
@@ -22,6 +24,12 @@ impl Escape {
     pub fn current() -> Option<Self> {
         let stack = STACK.get();
         (stack != 0).then_some(Self { pc: land as *const () as u64, stack })
+    }
+
+    /// Makes a thread take this way out when its signal handler returns.
+    pub fn take(self, registers: &mut HostRegisters) {
+        const RSP: usize = 4;
+        (registers.pc, registers.general[RSP]) = (self.pc, self.stack);
     }
 }
 
