@@ -60,7 +60,7 @@ impl<'b> Lifter<'_, 'b> {
             let words = self.shift_right_signed(I64, self.signed(I64, ty, offset), ty.bits().ilog2());
             let start = self.offset();
             let word = Address::at(self.address_of(start)).indexed(words, ty.bytes().ilog2() as u8);
-            Place::Memory(self.in_segment(Address { wrap32: self.address_type() == I32, ..word }))
+            Place::Memory(self.in_segment(self.wrapped(self.address_type(), word)))
         } else {
             self.place(0)
         };

@@ -176,7 +176,11 @@ impl Lifter<'_, '_> {
             return Address::absolute(displacement & ty.mask());
         }
         let shift = self.instruction.memory_index_scale().ilog2() as u8;
-        let address = Address::at(base).indexed(index, shift).plus(ty.signed(displacement));
+        self.wrapped(ty, Address::at(base).indexed(index, shift).plus(ty.signed(displacement)))
+    }
+
+    /// `address`, summed in the type `ty`.
+    pub(super) fn wrapped(&self, ty: Type, address: Address) -> Address {
         match ty {
             I16 => Address::at(self.zero_extend(I16, self.address_of(address))),
             _ => Address { wrap32: ty == I32, ..address },

@@ -36,7 +36,7 @@ impl Lifter<'_, '_> {
             Mov => self.write(0, self.selector(self.instruction.op1_register())),
             Push => self.push_value(self.stack_type(), self.selector(register)),
             Pop => {
-                self.load_segment(register, self.load(I16, self.stack_slot(0)));
+                self.load_segment(register, self.load(self.stack_type(), self.stack_slot(0)));
                 self.move_stack_pointer(self.stack_type().bytes().into());
             }
             Lds => self.load_far_pointer(Register::DS),

@@ -9,6 +9,9 @@ use crate::bytecode::{Condition, Int};
 use crate::guest::x86::state::{FS_BASE, GS_BASE, R11, RAX, RBX, RCX, RDX};
 use crate::guest::x86::{X86, model};
 
+/// The interrupt that `into` raises. Like a breakpoint, it leaves the program counter past the instruction.
+const OVERFLOW_VECTOR: u8 = 4;
+
 impl Lifter<'_, '_> {
     pub(super) fn system(&self) -> Lifted {
         match self.mnemonic {
@@ -20,13 +23,17 @@ impl Lifter<'_, '_> {
             iced_x86::Mnemonic::Int => match self.imm8() {
                 0x80 => self.trap(Trap::LegacySystemCall, self.next()),
                 3 => self.trap(Trap::Breakpoint, self.next()),
+                OVERFLOW_VECTOR => self.trap(Trap::Protection, self.next()),
                 _ => self.trap(Trap::Protection, self.here()),
             },
             Int1 | Int3 => self.trap(Trap::Breakpoint, self.next()),
             Ud0 | Ud1 | Ud2 | Syscall => self.trap(Trap::Undefined, self.here()),
             Sgdt | Sidt | Sldt | Smsw | Str | Rdpmc => self.trap(Trap::Protection, self.here()),
             // Linux answers the exceptions of these two with the same signal as a protection fault.
-            Into => self.trap_if(self.holds(Condition::Overflow), Trap::Protection),
+            Into => {
+                self.exit_if(self.holds(Condition::NoOverflow), self.next());
+                self.trap(Trap::Protection, self.next());
+            }
             Bound => {
                 let (ty, index, bounds) = (self.type_of(0), self.read(0), self.address());
                 let below = self.compare(ty, Condition::Less, index, self.load(ty, bounds));

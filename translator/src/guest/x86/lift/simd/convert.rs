@@ -12,7 +12,13 @@ impl Lifter<'_, '_> {
         let from_float =
             |ty, from, a: Vector, rest: Vector| self.float_convert(ty, a, rest, Conversion::new(from, Current));
         let from_ints = |ty, a: Vector| self.lanes_to_float(ty, a, a, Conversion::new(I32, Current));
-        let to_ints = |ty, rounding, a: Vector| self.float_to_lanes(ty, a, Conversion::new(I32, rounding));
+        let to_ints = |ty, rounding, a: Vector| {
+            // The x87 unit turns to MMX even if the conversion then traps.
+            if self.is_mmx() {
+                self.mmx_get(0);
+            }
+            self.float_to_lanes(ty, a, Conversion::new(I32, rounding))
+        };
         match self.mnemonic {
             Cvtsi2ss | Vcvtsi2ss => self.convert_from_general(F32),
             Cvtsi2sd | Vcvtsi2sd => self.convert_from_general(F64),

@@ -72,6 +72,8 @@ impl<'b> Lifter<'_, 'b> {
             Vmovaps | Vmovapd | Vmovdqa | Vmovntps | Vmovntpd | Vmovntdq | Vmovntdqa => true,
             Movups | Movupd | Movdqu | Lddqu => false,
             Pcmpestri | Pcmpestri64 | Pcmpestrm | Pcmpestrm64 | Pcmpistri | Pcmpistrm => false,
+            // Intel's processors want these aligned, and AMD's do not.
+            Sha1rnds4 | Sha1nexte | Sha1msg1 | Sha1msg2 | Sha256rnds2 | Sha256msg1 | Sha256msg2 => false,
             _ => !self.vex,
         };
         if aligned && bytes == 32 {
