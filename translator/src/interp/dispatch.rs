@@ -30,7 +30,7 @@ pub enum Dispatch {
 const BUDGET: isize = 1024;
 
 /// Runs cells until the guest halts or the budget is spent, and gives the next cell.
-type Handler = fn(Cursor, &mut Frame, isize) -> Cursor;
+pub(super) type Handler = fn(Cursor, &mut Frame, isize) -> Cursor;
 
 #[inline(always)]
 fn step<const NUMBER: usize>(cell: Cursor, frame: &mut Frame) -> Flow {
@@ -63,8 +63,8 @@ fn threaded<const NUMBER: usize, const DIRECT: bool>(cell: Cursor, frame: &mut F
 
 // The macro needs a literal. The tables' types check it against the number of handlers.
 seq!(N in 0..327 {
-    static DIRECT: [Handler; kinds::COUNT] = [#(threaded::<N, true>,)*];
-    static INDIRECT: [Handler; kinds::COUNT] = [#(threaded::<N, false>,)*];
+    pub(super) static DIRECT: [Handler; kinds::COUNT] = [#(threaded::<N, true>,)*];
+    pub(super) static INDIRECT: [Handler; kinds::COUNT] = [#(threaded::<N, false>,)*];
 
     fn switch(mut cell: Cursor, frame: &mut Frame, mut budget: isize) -> Cursor {
         loop {

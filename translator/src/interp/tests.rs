@@ -25,3 +25,82 @@ fn random_blocks_run_as_their_ops_mean() {
         assert!(expected == actual, "seed {seed}:\n{block}\n{expected:x?}\n{actual:x?}");
     }
 }
+
+/// Whether the function at `entry` can reach a jump through a register or memory without leaving by a call to one.
+fn ends_in_a_jump(entry: u64) -> bool {
+    use iced_x86::{Decoder, FlowControl};
+    let (mut pending, mut seen) = (vec![entry], std::collections::BTreeSet::new());
+    while let Some(address) = pending.pop().filter(|_| seen.len() < 10_000) {
+        if !seen.insert(address) {
+            continue;
+        }
+        // SAFETY: the address is that of an instruction of this program, whose code is followed by more.
+        let bytes = unsafe { std::slice::from_raw_parts(address as *const u8, 15) };
+        let instruction = Decoder::with_ip(64, bytes, address, 0).decode();
+        match instruction.flow_control() {
+            FlowControl::IndirectBranch if !instruction.is_ip_rel_memory_operand() => return true,
+            FlowControl::Next | FlowControl::Call => pending.push(instruction.next_ip()),
+            // Calls to other crates go through the global offset table.
+            FlowControl::IndirectCall if instruction.is_ip_rel_memory_operand() => pending.push(instruction.next_ip()),
+            FlowControl::ConditionalBranch => pending.extend([instruction.next_ip(), instruction.near_branch_target()]),
+            FlowControl::UnconditionalBranch => pending.push(instruction.near_branch_target()),
+            _ => {}
+        }
+    }
+    false
+}
+
+/// Without full optimization the budget is all that bounds the stack, so this holds only for release builds.
+#[test]
+#[cfg_attr(debug_assertions, ignore = "run it with --release")]
+fn every_handler_ends_by_jumping_to_the_next() {
+    let halting = [Shape::Leave, Shape::Trap, Shape::Unlinked].map(|shape| Dispatch::Indirect.cell(shape).handler);
+    for number in (0..kinds::COUNT).filter(|number| !halting.contains(number)) {
+        for table in [&dispatch::DIRECT, &dispatch::INDIRECT] {
+            let kind = kinds::kind(number);
+            assert!(
+                ends_in_a_jump(table[number] as *const () as u64),
+                "handler {number}, for {:?} {:?}",
+                kind.opcode,
+                kind.ty
+            );
+        }
+    }
+}
+
+#[test]
+fn copy_and_fill_do_what_a_loop_over_elements_does() {
+    #[derive(Clone)]
+    #[repr(align(4096))]
+    struct Pages([u8; 8192]);
+
+    let (mut random, mut pages) = (Random(2), Box::new(Pages([0; _])));
+    for _ in 0..20_000 {
+        pages.0[3000..5200].fill_with(|| random.next() as u8);
+        let (ty, value, is_copy) =
+            (random.pick(&crate::bytecode::Type::ALL[..4]), random.number(), random.below(2) == 0);
+        let (size, count) = (ty.bytes() as usize, random.below(81) as i64 - 40);
+        let [to, from] = [(); 2].map(|()| 3600 + random.below(1000));
+        let mut expected = pages.clone();
+        let base = pages.0.as_mut_ptr().expose_provenance() as u64;
+        // SAFETY: every element is within the pages.
+        let done = unsafe {
+            if is_copy {
+                bulk::copy(ty, base + to as u64, base + from as u64, count)
+            } else {
+                bulk::fill(ty, base + to as u64, value, count)
+            }
+        };
+        assert!(done.signum() == count.signum() && done.abs() <= count.abs());
+        for element in 0..done.abs() {
+            let [to, from] =
+                [to, from].map(|first| first.wrapping_add_signed((element * done.signum()) as isize * size as isize));
+            if is_copy {
+                expected.0.copy_within(from..from + size, to);
+            } else {
+                expected.0[to..to + size].copy_from_slice(&value.to_le_bytes()[..size]);
+            }
+        }
+        assert!(expected.0 == pages.0, "{count} of {ty:?} from {from} to {to}");
+    }
+}

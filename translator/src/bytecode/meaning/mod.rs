@@ -11,6 +11,8 @@ mod integer;
 mod lanes;
 mod softfloat;
 mod string;
+#[cfg(test)]
+mod tests;
 mod vector;
 
 pub(crate) use integer::atomic_update;
