@@ -142,12 +142,29 @@ fn vector_identity(rewriter: &mut Rewriter<'_>, op: &mut Op) -> Option<Value> {
         KeepLow if rewriter.width(a) <= op.ty.bits() => Some(a),
         Blend | BlendBySign if a == b => Some(a),
         ExtractBytes if op.modifier == 0 => Some(a),
+        LoadMasked => unmask(rewriter, op),
         VectorSelect => Some(if rewriter.constant(a)? != 0 { b } else { c }),
         _ => None,
     }
 }
 
+/// A masked access to no lane is nothing, and one to every lane is a plain access.
+fn unmask(rewriter: &mut Rewriter<'_>, op: &Op) -> Option<Value> {
+    let [address, mask, value] = op.operands;
+    let opcode = if op.opcode == LoadMasked { LoadVector } else { StoreVector };
+    match rewriter.block.constant(mask)? {
+        0 => Some(mask),
+        u128::MAX => {
+            Some(rewriter.emit(Op { ty: Type::V128, operands: [address, Value::ZERO, value], ..Op::new(opcode) }))
+        }
+        _ => None,
+    }
+}
+
 fn control(rewriter: &mut Rewriter<'_>, op: &mut Op) -> Option<Value> {
+    if op.opcode == StoreMasked {
+        return unmask(rewriter, op);
+    }
     let [a, b, _] = op.operands;
     let first = rewriter.constant(a)?;
     match op.opcode {

@@ -1,65 +1,117 @@
-//! Runs a case on each of weft's bytecode engines.
+//! Runs a case on each of weft's bytecode engines, through the cache and the dispatch loop.
 
 use std::cell::Cell;
+use std::sync::atomic::AtomicU8;
 
-use libc::{c_int, siginfo_t, ucontext_t};
-use weft_translator::address::PAGE_SIZE;
-use weft_translator::bytecode::Block;
-use weft_translator::guest::{Guest, Limits, lift_block};
-use weft_translator::interp::{Escape, Interpreter, Outcome};
-use weft_translator::opt::{Optimizer, Passes};
+use libc::{REG_EFL, REG_RIP, c_int, siginfo_t, ucontext_t};
+use weft_translator::guest::Guest;
+use weft_translator::host::x64::thread::HostRegisters;
+use weft_translator::interp::Dispatch;
+use weft_translator::opt::Passes;
+use weft_translator::{
+    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Translator, Vcpu,
+};
 
 use super::memory::code_from;
-use super::{End, Memory, State, signals};
+use super::{CODE, CODE_SIZE, End, Memory, State, signals};
 
-thread_local!(static FAULT: Cell<End> = const { Cell::new(End::NotStarted) });
+static NO_DIRECT_CALLS: DirectCalls = [const { AtomicU8::new(0) }; _];
+
+thread_local! {
+    static RUNNING: Cell<*mut Vcpu> = const { Cell::new(std::ptr::null_mut()) };
+    static FAULT: Cell<End> = const { Cell::new(End::NotStarted) };
+}
+
+struct Code;
+
+impl GuestCode for Code {
+    fn fetch(&mut self, address: GuestAddress, buffer: &mut [u8]) -> Fetched {
+        let code = code_from(address.0);
+        let length = code.len().min(buffer.len());
+        buffer[..length].copy_from_slice(&code[..length]);
+        Fetched { length, volatile: false }
+    }
+
+    fn stabilize(&mut self, _: GuestAddress) -> bool {
+        true
+    }
+
+    fn translated(&mut self, _: &BlockReport<'_>) {}
+}
 
 /// One way of running guest code.
 pub struct Engine {
     pub name: &'static str,
-    guest: &'static dyn Guest,
-    interpreter: Interpreter,
-    optimizer: Optimizer,
-    block: Block,
+    translator: Translator<Code>,
+    vcpu: Box<Vcpu>,
 }
 
-unsafe extern "sysv64" fn escape(_: c_int, info: &siginfo_t, context: &mut ucontext_t) {
-    let Some(escape) = Escape::current() else { std::process::abort() };
-    FAULT.set(signals::fault(info));
-    context.uc_mcontext.gregs[libc::REG_RIP as usize] = escape.pc as i64;
-    context.uc_mcontext.gregs[libc::REG_RSP as usize] = escape.stack as i64;
+unsafe extern "sysv64" fn on_signal(_: c_int, info: &siginfo_t, context: &mut ucontext_t) {
+    let saved = &mut context.uc_mcontext.gregs;
+    let slots = signals::GENERAL_REGISTERS.map(|slot| slot as usize);
+    let (flags, pc) = (saved[REG_EFL as usize] as u64, saved[REG_RIP as usize] as u64);
+    let mut registers = HostRegisters { general: slots.map(|slot| saved[slot] as u64), flags, pc };
+    // SAFETY: this handler is in place only while that processor runs.
+    if !unsafe { &mut *RUNNING.get() }.fault(&mut registers) {
+        eprintln!("signal {} at {pc:#x}, outside guest code", info.si_signo);
+        std::process::abort();
+    }
+    slots.into_iter().zip(registers.general).for_each(|(slot, value)| saved[slot] = value as i64);
+    (saved[REG_EFL as usize], saved[REG_RIP as usize]) = (registers.flags as i64, registers.pc as i64);
+    FAULT.set(signals::end_of(info));
 }
 
 impl Engine {
-    /// Every engine, set up for `guest`.
-    pub fn all(guest: &'static dyn Guest) -> Vec<Self> {
-        let engine = |(name, passes)| Self {
-            name,
+    fn new(name: &'static str, engine: EngineKind, guest: &'static dyn Guest, passes: Passes) -> Self {
+        let config = Config {
+            engine,
             guest,
-            interpreter: Interpreter::default(),
-            optimizer: Optimizer::new(passes, true),
-            block: Block::default(),
+            passes,
+            cache_size: 1 << 20,
+            report_blocks: false,
+            time_translation: false,
+            direct_calls: &NO_DIRECT_CALLS,
         };
-        [("interp without passes", Passes::NONE), ("interp", Passes::ALL)].map(engine).into()
+        let translator = Translator::new(config, Code).unwrap();
+        let vcpu = Box::new(translator.new_vcpu());
+        // SAFETY: the processor is boxed, and is dropped after the translator.
+        unsafe { translator.lock().attach(&vcpu) };
+        Self { name, translator, vcpu }
+    }
+
+    /// Every engine, set up for `guest`. `WEFT_DIFFERENTIAL_ENGINE` can name just one.
+    pub fn all(guest: &'static dyn Guest) -> Vec<Self> {
+        let kinds = [
+            ("interp-unoptimized", EngineKind::Interp(Dispatch::Switch), Passes::NONE),
+            ("interp", EngineKind::Interp(Dispatch::Direct), Passes::ALL),
+        ];
+        let only = std::env::var("WEFT_DIFFERENTIAL_ENGINE").ok();
+        let chosen = kinds.into_iter().filter(|(name, ..)| only.as_ref().is_none_or(|only| only == name));
+        let engines: Vec<_> = chosen.map(|(name, kind, passes)| Self::new(name, kind, guest, passes)).collect();
+        assert!(!engines.is_empty(), "there is no engine named {only:?}");
+        engines
+    }
+
+    /// Says whether the flags must be exact where a case faults or traps before its end, as they are at first.
+    #[allow(dead_code, reason = "not every tester needs it")]
+    pub fn set_precise_faults(&mut self, precise: bool) {
+        self.translator.lock().set_precise_faults(precise);
     }
 
     /// Runs the code in `memory` from `before` until it traps or faults.
     pub fn run(&mut self, memory: &mut Memory, before: &State) -> State {
         memory.data().copy_from_slice(&before.data);
-        let mut cpu = before.cpu.clone();
-        let end = loop {
-            let code = code_from(cpu.pc.0);
-            if lift_block(self.guest, code, cpu.pc, Limits::EXTENDED, &mut self.block).is_err() {
-                break End::Fault((cpu.pc.0 + code.len() as u64) & !(PAGE_SIZE - 1));
-            }
-            self.optimizer.optimize(&mut self.block);
-            // SAFETY: a case holds no pointer to anything but its own memory, and the handler takes the escape.
-            match signals::with_handler(escape, || unsafe { self.interpreter.run_block(&self.block, &mut cpu) }) {
-                Outcome::Exit => {}
-                Outcome::Trap(trap) => break End::Trap(trap),
-                Outcome::Fault => break FAULT.get(),
-            }
+        self.translator.lock().invalidate(GuestAddress(CODE)..GuestAddress(CODE + CODE_SIZE as u64));
+        self.vcpu.cpu.clone_from(&before.cpu);
+        self.vcpu.bind();
+        RUNNING.set(&raw mut *self.vcpu);
+        // SAFETY: a case holds no pointer to anything but its own memory, and the handler passes its faults on.
+        let end = match signals::with_handler(on_signal, || unsafe { self.translator.run(&mut self.vcpu) }) {
+            Stop::Trap(trap) => End::Trap(trap),
+            Stop::Fault => FAULT.get(),
+            Stop::Fetch(address) => End::Fault(address.page().0),
+            stop => panic!("{} stopped with {stop:?}", self.name),
         };
-        State { cpu, data: memory.data().to_vec(), end }
+        State { cpu: self.vcpu.cpu.clone(), data: memory.data().to_vec(), end }
     }
 }

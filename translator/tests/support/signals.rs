@@ -24,11 +24,18 @@ pub fn with_handler<T>(handler: Handler, body: impl FnOnce() -> T) -> T {
     result
 }
 
-/// How a memory fault ends a case.
-pub fn fault(info: &siginfo_t) -> End {
-    // SAFETY: the signals of memory faults have an address.
-    let address = unsafe { info.si_addr() } as u64;
-    if info.si_code == libc::SI_KERNEL { End::Trap(Trap::Protection) } else { End::Fault(address & !(PAGE_SIZE - 1)) }
+/// How a signal from the processor ends a case.
+pub fn end_of(info: &siginfo_t) -> End {
+    const FPE_INTDIV: c_int = 1;
+    match (info.si_signo, info.si_code) {
+        (libc::SIGTRAP, _) => End::Trap(Trap::Breakpoint),
+        (libc::SIGILL, _) => End::Trap(Trap::Undefined),
+        (libc::SIGFPE, FPE_INTDIV) => End::Trap(Trap::Divide),
+        (libc::SIGFPE, _) => End::Trap(Trap::Float),
+        (_, libc::SI_KERNEL) => End::Trap(Trap::Protection),
+        // SAFETY: the signals of memory faults have an address.
+        _ => End::Fault(unsafe { info.si_addr() } as u64 & !(PAGE_SIZE - 1)),
+    }
 }
 
 /// It is not Rust, because a case may have left any value in the thread pointer.

@@ -8,6 +8,7 @@
 //! | `WEFT_DIFFERENTIAL_CASES` | Cases for each form |
 //! | `WEFT_DIFFERENTIAL_BLOCKS` | Blocks for each mode |
 //! | `WEFT_DIFFERENTIAL_SEED` | The seed |
+//! | `WEFT_DIFFERENTIAL_ENGINE` | Only this engine |
 //! | `WEFT_DIFFERENTIAL_ONLY` | Only the forms whose iced-x86 name contains this |
 
 mod directed;
@@ -71,9 +72,12 @@ impl Tester {
         }
         self.cases += 1;
         self.stopped += u64::from(native.end != End::Trap(Trap::Breakpoint));
+        // Every other run of cases lets the flags be stale at a fault, as they are for a guest with no handler.
+        let precise = self.cases & 4 == 0;
         for engine in &mut self.engines {
+            engine.set_precise_faults(precise);
             let mut found = engine.run(&mut self.memory, &case.before);
-            unspecified::excuse(case, &native, &mut found);
+            unspecified::excuse(case, &native, &mut found, precise);
             let differences = found.differences(&native, &case.before, &self.mode);
             if !differences.is_empty() {
                 self.failures.push(format!(

@@ -6,11 +6,11 @@ use std::arch::naked_asm;
 use std::mem::offset_of;
 
 use libc::{c_int, siginfo_t, ucontext_t};
+use weft_translator::GuestAddress;
 use weft_translator::guest::x86::{X86, state};
 use weft_translator::host::x64::extended::{ExtendedState, host_components};
-use weft_translator::{GuestAddress, Trap};
 
-use crate::support::{End, Memory, State, signals};
+use crate::support::{Memory, State, signals};
 
 /// What the assembly moves to and from the processor.
 #[repr(C)]
@@ -122,15 +122,5 @@ pub fn run(mode: X86, memory: &mut Memory, before: &State) -> State {
     cpu.ints[state::SELECTORS..][..4].copy_from_slice(&exchange.selectors);
     [cpu.ints[state::FS_BASE], cpu.ints[state::GS_BASE]] = exchange.bases;
     ExtendedState::from_bytes(image).expect("the kernel writes a valid image").to_cpu(&mut cpu);
-    let end = match (info.si_signo, info.si_code) {
-        (libc::SIGTRAP, _) => End::Trap(Trap::Breakpoint),
-        (libc::SIGILL, _) => End::Trap(Trap::Undefined),
-        (libc::SIGFPE, INTEGER_DIVIDE) => End::Trap(Trap::Divide),
-        (libc::SIGFPE, _) => End::Trap(Trap::Float),
-        _ => signals::fault(info),
-    };
-    State { cpu, data: memory.data().to_vec(), end }
+    State { cpu, data: memory.data().to_vec(), end: signals::end_of(info) }
 }
-
-/// Linux's `FPE_INTDIV`.
-const INTEGER_DIVIDE: c_int = 1;

@@ -211,13 +211,17 @@ pub fn is_optional_fault(case: &Case, native: &State) -> bool {
     })
 }
 
-/// Makes `found` agree with `native` in everything that is unspecified for `case`.
-pub fn excuse(case: &Case, native: &State, found: &mut State) {
+/// Makes `found` agree with `native` in everything that is unspecified for `case`. Unless faults are `precise`,
+/// that includes the flags at one.
+pub fn excuse(case: &Case, native: &State, found: &mut State, precise: bool) {
     let mut excuser = Excuser { native, found };
     // The last opcode and pointers, and the place of MXCSR.
     excuser.found.cpu.x87.0[6..32].copy_from_slice(&native.cpu.x87.0[6..32]);
     let stopped_at = stopped_at(case, native);
-    excuser.int_bits(FLAGS, stopped_at.map_or(case.undefined, |step| step.undefined) | !flag::ALL);
+    excuser.int_bits(
+        FLAGS,
+        stopped_at.map_or(case.undefined, |step| if precise { step.undefined } else { flag::ALL }) | !flag::ALL,
+    );
     match (stopped_at, &case.steps[..]) {
         (Some(step), _) => excuser.stopped(&step.instruction),
         (None, [only]) => excuser.finished(&only.instruction, &case.before.cpu),

@@ -18,9 +18,9 @@ impl<'b> Lifter<'_, 'b> {
             Pandn | Vpandn | Andnps | Vandnps | Andnpd | Vandnpd => self.binary(&|a, b| self.vector_and_not(b, a)),
             Por | Vpor | Orps | Vorps | Orpd | Vorpd => self.binary(&|a, b| self.vector_or(a, b)),
             Pxor | Vpxor | Xorps | Vxorps | Xorpd | Vxorpd => self.binary(&|a, b| self.vector_xor(a, b)),
-            Ptest | Vptest => self.test_bits(self.vector(u128::MAX)),
-            Vtestps => self.test_bits(self.repeated(I32, 1 << 31)),
-            Vtestpd => self.test_bits(self.repeated(I64, 1 << 63)),
+            Ptest | Vptest => self.test_bits(None),
+            Vtestps => self.test_bits(Some(self.repeated(I32, 1 << 31))),
+            Vtestpd => self.test_bits(Some(self.repeated(I64, 1 << 63))),
 
             Paddb | Vpaddb => self.lanewise(I8x16, Builder::vector_add),
             Paddw | Vpaddw => self.lanewise(I16x8, Builder::vector_add),
@@ -107,13 +107,13 @@ impl<'b> Lifter<'_, 'b> {
         Some(())
     }
 
-    /// `ptest` and its kin, which look only at the bits in `mask`.
-    fn test_bits(&self, mask: Vector) {
+    /// `ptest` and its kin, which look only at the bits in `mask` if there is one.
+    fn test_bits(&self, mask: Option<Vector>) {
         let (a, b) = (self.packed(0), self.packed(1));
         let none = |combine: &dyn Fn(Vector, Vector) -> Vector| {
             let low = combine(a.low, b.low);
             let bits = a.high.map_or(low, |high| self.vector_or(low, combine(high, b.half(1))));
-            self.is_zero(I32, self.vector_test(bits, mask))
+            self.is_zero(I32, self.vector_test(bits, mask.unwrap_or(bits)))
         };
         let (zero, carry) = (none(&|a, b| self.vector_and(a, b)), none(&|a, b| self.vector_and_not(b, a)));
         self.set_flags(self.flags_with_zero(self.flags_with_carry(0, carry), zero));
