@@ -5,6 +5,7 @@ mod compare;
 mod engines;
 mod memory;
 pub mod signals;
+pub mod values;
 
 pub use compare::{End, State};
 pub use engines::Engine;

@@ -141,7 +141,7 @@ impl Generator {
 
     /// A case that runs one instance of `code`.
     pub fn single(mode: X86, mut rng: Rng, code: Code) -> Case {
-        let flavor = match Flavor::of(code.op_code().memory_size()) {
+        let flavor = match values::flavor_of(code.op_code().memory_size()) {
             _ if forms::compares_text(code) => Flavor::Text(pick(&mut rng, &[8, 16])),
             Some(flavor) if !one_in(&mut rng, 4) => flavor,
             _ => Flavor::any(&mut rng),

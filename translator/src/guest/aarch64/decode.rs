@@ -69,7 +69,7 @@ pub static ENCODINGS: &[Encoding] = encodings! {
     "11010100 001 iiiiiiiiiiiiiiii 000 00"              system::breakpoint,
     "1101010100 0 00 011 0010 iiii iii 11111"           system::hint,
     "1101010100 0 00 011 0011 iiii ooo 11111"           system::barrier,
-    "1101010100 0 01 011 0111 oooo 001 nnnnn"           system::cache,
+    "1101010100 0 01 011 0111 oooo 001 ddddd"           system::cache,
     "1101010100 1 11 000 0000 0ooo ooo ddddd"           system::read_id_register,
     "1101010100 o 11 011 oooo 0ooo ooo ddddd"           system::move_register,
 

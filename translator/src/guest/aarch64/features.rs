@@ -61,7 +61,7 @@ pub fn id_register(crm: u32, op2: u32) -> Option<u64> {
         (6, 1) => 0x0010_0001,
         // ID_AA64MMFR0_EL1: the page sizes are hidden.
         (7, 0) => 0xff00_0000,
-        (2..=7, _) => 0,
+        (4..=7, _) => 0,
         _ => return None,
     })
 }

@@ -1,7 +1,7 @@
 //! Loads and stores of one register or a pair.
 //!
 //! Where the manual leaves a choice, a base register that is also loaded ends up with the written-back address, and a
-//! pair that names one register twice loads the first value. The stack pointer's alignment is not checked.
+//! pair that names one register twice loads either value. The stack pointer's alignment is not checked.
 
 use super::lifter::{Lifted, Lifter, require, sized};
 use crate::bytecode::Type::{self, *};
@@ -68,7 +68,7 @@ impl Transfer {
             Access::LoadSigned(to) => set_all(places.map(|place| b.sign_extend(to, ty, b.load(ty, place)))),
             Access::LoadVector => {
                 let values = places.map(|place| b.load_vector(ty, place));
-                (0..N).rev().for_each(|index| b.set_vector(registers[index], values[index]));
+                (0..N).for_each(|index| b.set_vector(registers[index], values[index]));
             }
             Access::Prefetch => {}
         }

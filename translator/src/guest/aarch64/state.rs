@@ -24,7 +24,7 @@ pub const EXCLUSIVE_ADDRESS: usize = 33;
 pub const EXCLUSIVE_VALUE: usize = 34;
 /// After [`Trap::CodeChanged`](crate::Trap::CodeChanged), an address in the cache line that `ic ivau` named.
 pub const CHANGED_CODE: usize = 36;
-/// FPSR.QC, as 0 or 1.
+/// FPSR from its bit QC up. The four bits above that only hold what was written to them.
 pub(super) const SATURATED: usize = 37;
 /// A copy of the modes in [`Cpu::float_environment`], laid out as FPCR, which the C library reads in most of its
 /// mathematical functions.
@@ -76,7 +76,7 @@ pub(super) const FPSR_LAYOUT: &Layout = &[
 ];
 
 /// The bits of FPCR that a program can set.
-pub const FPCR_BITS: u64 = 0x07c8_0000;
+pub const FPCR_BITS: u64 = 0x07ff_0000;
 /// Where QC sits in FPSR.
 pub(super) const QC_SHIFT: u32 = 27;
 /// The bits of the floating-point environment that belong to FPSR.
@@ -124,7 +124,7 @@ pub fn fpsr(cpu: &Cpu) -> u32 {
 
 /// Sets the bits of the floating-point status register that exist.
 pub fn set_fpsr(cpu: &mut Cpu, fpsr: u32) {
-    cpu.ints[SATURATED] = u64::from(fpsr >> QC_SHIFT & 1);
+    cpu.ints[SATURATED] = u64::from(fpsr >> QC_SHIFT);
     cpu.float_environment = cpu.float_environment & !STATUS_BITS | from_arm(FPSR_LAYOUT, fpsr.into()) as u32;
 }
 

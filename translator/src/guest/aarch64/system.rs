@@ -115,7 +115,7 @@ fn write(b: &Lifter, name: Name, value: Int) -> Lifted {
         FPSR => {
             let modes = b.and(I32, b.get_float_environment(), !STATUS_BITS);
             b.set_float_environment(b.or(I32, modes, from_arm(b, FPSR_LAYOUT, value)));
-            b.set(state::SATURATED, b.bits(value, QC_SHIFT, 1));
+            b.set(state::SATURATED, b.shift_right(I32, value, QC_SHIFT));
         }
         TPIDR_EL0 => b.set(state::TPIDR_EL0, value),
         _ => return None,
