@@ -6,6 +6,7 @@
 use iced_x86::Mnemonic::*;
 use iced_x86::{OpKind, Register};
 
+use super::operand::Place;
 use super::{Lifted, Lifter};
 use crate::Trap;
 use crate::bytecode::Type::{self, *};
@@ -67,7 +68,14 @@ impl Lifter<'_, '_> {
                 let (old, level) = (self.read(0), self.and(I16, self.read(1), PRIVILEGE));
                 let raise = self.compare(I16, Condition::Below, self.and(I16, old, PRIVILEGE), level);
                 let new = self.select(I16, raise, self.or(I16, self.and(I16, old, !PRIVILEGE), level), old);
-                self.write_place(I16, self.place(0), new);
+                match self.place(0) {
+                    // Memory need not be writable unless it changes.
+                    Place::Memory(address) => {
+                        let mask = self.vector_from_int(I16, self.neg(I16, raise));
+                        self.store_masked(I16x8, self.address_of(address), mask, self.vector_from_int(I16, new));
+                    }
+                    register => self.write_place(I16, register, new),
+                }
                 self.set_zero(raise);
             }
             _ => return None,
