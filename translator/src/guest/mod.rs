@@ -22,12 +22,8 @@ pub enum Refusal {
 
 /// An instruction set that can be lifted to bytecode.
 pub trait Guest: Sync + std::fmt::Debug {
-    /// Decodes the instruction at the start of `bytes`, which is at `address`, appends its ops, and gives its length.
-    ///
-    /// The instruction's marker is already there. Everything that can fault must come before the first `set`. A
-    /// conditional branch is an `exit_if`, and the block goes on; any final exit ends it. After a refusal the ops
-    /// that were appended are dropped.
-    fn lift_instruction(&self, builder: &Builder<'_>, bytes: &[u8], address: GuestAddress) -> Result<usize, Refusal>;
+    /// Lifts one block, by calling [`Lifting::each_instruction`]. Whatever is costly to set up can so serve them all.
+    fn lift(&self, lifting: Lifting<'_>) -> Result<(), Truncated>;
 
     /// The rules that its floating-point ops follow.
     fn float_rules(&self) -> FloatRules;
@@ -83,37 +79,63 @@ pub fn lift_block(
     limits: Limits,
     block: &mut Block,
 ) -> Result<(), Truncated> {
-    let builder = Builder::new(block, start, guest.float_rules());
-    let (mut offset, mut side_exits) = (0, 0);
-    for _ in 0..limits.instructions {
-        let address = start + offset as u64;
-        let marker = builder.open_instruction(address);
-        let length = match guest.lift_instruction(&builder, &bytes[offset..], address) {
-            Ok(length) => length,
-            Err(Refusal::Truncated) if offset == 0 => return Err(Truncated),
-            Err(Refusal::Truncated) => {
-                builder.truncate(marker);
-                break;
-            }
-            Err(Refusal::Trap { trap, length }) => {
-                builder.truncate(marker + 1);
-                builder.trap(trap, address);
-                length
-            }
-        };
-        offset += length;
-        let effects = builder.close_instruction(marker, length);
-        side_exits += usize::from(effects.any(Effects::EXITS));
-        if effects.any(Effects::ENDS)
-            || side_exits >= limits.side_exits
-            || limits.end_at_store && effects.any(Effects::STORES)
-        {
-            break;
-        }
-    }
-    if !builder.is_finished() {
-        builder.jump(start + offset as u64);
-    }
+    guest.lift(Lifting { bytes, start, limits, builder: Builder::new(block, start, guest.float_rules()) })?;
     debug_assert_eq!(block.verify(), Ok(()), "in\n{}", block.display(Some(guest)));
     Ok(())
+}
+
+/// A block that is about to be lifted.
+pub struct Lifting<'a> {
+    /// The code.
+    pub bytes: &'a [u8],
+    /// Its address.
+    pub start: GuestAddress,
+    limits: Limits,
+    builder: Builder<'a>,
+}
+
+impl Lifting<'_> {
+    /// Calls `lift` for one instruction after another, with the bytes from that instruction on and its address.
+    /// `lift` appends the instruction's ops and gives its length.
+    ///
+    /// The instruction's marker is already there. Everything that can fault must come before the first `set`. A
+    /// conditional branch is an `exit_if`, and the block goes on; any final exit ends it. After a refusal the ops
+    /// that were appended are dropped.
+    pub fn each_instruction(
+        self,
+        mut lift: impl FnMut(&Builder<'_>, &[u8], GuestAddress) -> Result<usize, Refusal>,
+    ) -> Result<(), Truncated> {
+        let Self { bytes, start, limits, builder } = self;
+        let (mut offset, mut side_exits) = (0, 0);
+        for _ in 0..limits.instructions {
+            let address = start + offset as u64;
+            let marker = builder.open_instruction(address);
+            let length = match lift(&builder, &bytes[offset..], address) {
+                Ok(length) => length,
+                Err(Refusal::Truncated) if offset == 0 => return Err(Truncated),
+                Err(Refusal::Truncated) => {
+                    builder.truncate(marker);
+                    break;
+                }
+                Err(Refusal::Trap { trap, length }) => {
+                    builder.truncate(marker + 1);
+                    builder.trap(trap, address);
+                    length
+                }
+            };
+            offset += length;
+            let effects = builder.close_instruction(marker, length);
+            side_exits += usize::from(effects.any(Effects::EXITS));
+            if effects.any(Effects::ENDS)
+                || side_exits >= limits.side_exits
+                || limits.end_at_store && effects.any(Effects::STORES)
+            {
+                break;
+            }
+        }
+        if !builder.is_finished() {
+            builder.jump(start + offset as u64);
+        }
+        Ok(())
+    }
 }

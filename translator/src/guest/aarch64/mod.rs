@@ -22,8 +22,8 @@ pub use decode::{ENCODINGS, Encoding};
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::InstDecoder;
 
-use super::{Guest, Refusal};
-use crate::bytecode::{Builder, Class, FloatRules};
+use super::{Guest, Lifting, Refusal, Truncated};
+use crate::bytecode::{Class, FloatRules};
 use crate::cpu::FLAGS;
 use crate::{GuestAddress, Trap};
 
@@ -45,14 +45,16 @@ impl Aarch64 {
 }
 
 impl Guest for Aarch64 {
-    fn lift_instruction(&self, builder: &Builder<'_>, bytes: &[u8], pc: GuestAddress) -> Result<usize, Refusal> {
-        let refuse = |trap| Refusal::Trap { trap, length: bytes.len().min(LENGTH) };
-        if !pc.0.is_multiple_of(LENGTH as u64) && !bytes.is_empty() {
-            return Err(refuse(Trap::Misaligned));
-        }
-        let word = u32::from_le_bytes(*bytes.first_chunk().ok_or(Refusal::Truncated)?);
-        let lifter = lifter::Lifter { builder, word, pc, clears_tags: self.clears_tags };
-        decode::lift(&lifter).map(|()| LENGTH).ok_or(refuse(Trap::Undefined))
+    fn lift(&self, lifting: Lifting<'_>) -> Result<(), Truncated> {
+        lifting.each_instruction(|builder, bytes, pc| {
+            let refuse = |trap| Refusal::Trap { trap, length: bytes.len().min(LENGTH) };
+            if !pc.0.is_multiple_of(LENGTH as u64) && !bytes.is_empty() {
+                return Err(refuse(Trap::Misaligned));
+            }
+            let word = u32::from_le_bytes(*bytes.first_chunk().ok_or(Refusal::Truncated)?);
+            let lifter = lifter::Lifter { builder, word, pc, clears_tags: self.clears_tags };
+            decode::lift(&lifter).map(|()| LENGTH).ok_or(refuse(Trap::Undefined))
+        })
     }
 
     fn float_rules(&self) -> FloatRules {

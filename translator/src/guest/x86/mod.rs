@@ -6,8 +6,8 @@ pub mod state;
 
 use iced_x86::{Decoder, DecoderError, DecoderOptions, Formatter, Instruction, IntelFormatter};
 
-use super::{Guest, Refusal};
-use crate::bytecode::{Builder, Class, FloatRules};
+use super::{Guest, Lifting, Refusal, Truncated};
+use crate::bytecode::{Class, FloatRules};
 use crate::{Cpu, GuestAddress, Trap};
 
 /// The most bytes that an instruction may have.
@@ -31,26 +31,31 @@ impl X86 {
         }
     }
 
-    fn decode(self, bytes: &[u8], address: GuestAddress, instruction: &mut Instruction) -> Result<(), Refusal> {
-        let mut decoder = Decoder::with_ip(self.bits(), bytes, address.0, DecoderOptions::NONE);
-        decoder.decode_out(instruction);
-        let length = instruction.len();
-        match decoder.last_error() {
-            DecoderError::None => Ok(()),
-            DecoderError::NoMoreBytes => Err(Refusal::Truncated),
-            _ if length == LONGEST_INSTRUCTION => Err(Refusal::Trap { trap: Trap::Protection, length }),
-            _ => Err(Refusal::Trap { trap: Trap::Undefined, length }),
-        }
+    fn decoder(self, bytes: &[u8], address: GuestAddress) -> Decoder<'_> {
+        Decoder::with_ip(self.bits(), bytes, address.0, DecoderOptions::NONE)
+    }
+}
+
+fn decode(decoder: &mut Decoder<'_>, instruction: &mut Instruction) -> Result<usize, Refusal> {
+    decoder.decode_out(instruction);
+    let length = instruction.len();
+    match decoder.last_error() {
+        DecoderError::None => Ok(length),
+        DecoderError::NoMoreBytes => Err(Refusal::Truncated),
+        _ if length == LONGEST_INSTRUCTION => Err(Refusal::Trap { trap: Trap::Protection, length }),
+        _ => Err(Refusal::Trap { trap: Trap::Undefined, length }),
     }
 }
 
 impl Guest for X86 {
-    fn lift_instruction(&self, builder: &Builder<'_>, bytes: &[u8], address: GuestAddress) -> Result<usize, Refusal> {
-        let mut instruction = Instruction::default();
-        self.decode(bytes, address, &mut instruction)?;
-        let length = instruction.len();
-        lift::lift(*self, builder, &instruction, &bytes[..length]).map_err(|trap| Refusal::Trap { trap, length })?;
-        Ok(length)
+    fn lift(&self, lifting: Lifting<'_>) -> Result<(), Truncated> {
+        // Making a decoder takes twice as long as decoding an instruction.
+        let (mut decoder, mut instruction) = (self.decoder(lifting.bytes, lifting.start), Instruction::default());
+        lifting.each_instruction(|builder, bytes, _| {
+            let length = decode(&mut decoder, &mut instruction)?;
+            let lifted = lift::lift(*self, builder, &instruction, &bytes[..length]);
+            lifted.map(|()| length).map_err(|trap| Refusal::Trap { trap, length })
+        })
     }
 
     fn float_rules(&self) -> FloatRules {
@@ -77,7 +82,7 @@ impl Guest for X86 {
 
     fn disassemble(&self, bytes: &[u8], address: GuestAddress) -> String {
         let (mut instruction, mut text) = (Instruction::default(), String::new());
-        if self.decode(bytes, address, &mut instruction).is_err() {
+        if decode(&mut self.decoder(bytes, address), &mut instruction).is_err() {
             return "(bad)".into();
         }
         let mut formatter = IntelFormatter::new();

@@ -7,7 +7,9 @@ use super::{Lifted, Lifter};
 use crate::bytecode::Type::{self, *};
 use crate::bytecode::{Carry, Condition, Int};
 use crate::cpu::{FLAGS, flag};
-use crate::guest::x86::state::{CONTROL_FLAG_BITS, CONTROL_FLAGS, DIRECTION_FLAG, FIXED_FLAG_BITS, OVERFLOW_BIT, RAX};
+use crate::guest::x86::state::{
+    CONTROL_FLAG_BITS, CONTROL_FLAGS, DIRECTION_FLAG, FIXED_FLAG_BITS, OVERFLOW_BIT, RAX, TRAP_FLAG,
+};
 
 /// The flags that `lahf` and `sahf` move. A flags word keeps them where `ah` is in `ax`.
 const AH_FLAGS: u64 = flag::ALL & !flag::OVERFLOW;
@@ -27,7 +29,13 @@ impl Lifter<'_, '_> {
             }
             Salc => self.write_register(I8, RAX, self.neg(I8, self.carry())),
             Pushf | Pushfd | Pushfq => self.push_value(self.stack_type(), self.rflags()),
-            Popf | Popfd | Popfq => self.set_rflags(self.stack_type(), self.pop_value(self.stack_type())),
+            Popf | Popfd | Popfq => {
+                let rflags = self.pop_value(self.stack_type());
+                self.set_rflags(self.stack_type(), rflags);
+                // Only the dispatcher looks at the trap flag.
+                self.exit_if(self.is_zero(I32, self.and(I32, rflags, TRAP_FLAG)), self.next());
+                self.leave(self.next());
+            }
             _ => return None,
         }
         Some(())
