@@ -4,12 +4,14 @@ mod assembler;
 pub(crate) mod cpuid;
 pub(crate) mod escape;
 pub(crate) mod estimate;
+mod disassembly;
 pub mod extended;
 pub(crate) mod primitives;
 pub mod thread;
 pub(crate) mod x87;
 
 pub(crate) use assembler::{Assembler, Branch, emit};
+pub use disassembly::{disassemble, instruction_length};
 
 use crate::HostAddress;
 use crate::engine::vcpu::offsets;

@@ -1,0 +1,8 @@
+//! weft runs unmodified Linux programs by translating them, block by block, into cached and directly chained host code.
+
+#[doc(hidden)]
+pub mod command;
+mod elf;
+mod host;
+mod linux;
+mod tools;

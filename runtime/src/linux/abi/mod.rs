@@ -1,0 +1,76 @@
+//! What differs between the Linux ABIs of the guest instruction sets.
+
+pub mod x86_64;
+
+use std::ffi::CStr;
+
+use weft_translator::{Cpu, EngineKind, GuestAddress, Trap};
+
+use super::Thread;
+use super::memory::Memory;
+use super::signal::{Delivery, Fault, Restored};
+use super::syscall::{Arguments, Row};
+use crate::elf::Isa;
+use crate::host::Outcome;
+
+/// One instruction set's conventions. Registers are indexes into [`Cpu::ints`].
+pub trait Abi: Sync {
+    fn isa(&self) -> Isa;
+
+    /// The engine that runs this instruction set by default.
+    fn best_engine(&self) -> EngineKind;
+
+    /// The name in `AT_PLATFORM`.
+    fn platform(&self) -> &'static CStr;
+
+    /// Makes the host's auxiliary vector describe the guest's machine, and provides the code that the kernel would.
+    fn describe_machine(&self, auxiliary: &mut Vec<[u64; 2]>, memory: &mut Memory) -> Outcome<()>;
+
+    /// The text of /proc/cpuinfo, if the host's will not do.
+    fn cpu_information(&self) -> Option<String>;
+
+    /// Sets the registers that a program starts with.
+    fn start(&self, cpu: &mut Cpu, entry: GuestAddress, stack_pointer: u64) {
+        cpu.pc = entry;
+        cpu.ints[self.stack_pointer()] = stack_pointer;
+    }
+
+    fn stack_pointer(&self) -> usize;
+
+    /// The register that `CLONE_SETTLS` sets.
+    fn thread_pointer(&self) -> usize;
+
+    /// The register that holds a system call's result.
+    fn result_register(&self) -> usize;
+
+    /// Reads a system call from the registers, as the host's call with the same meaning if there is one, and changes
+    /// them as the instruction does.
+    fn enter_system_call(&self, cpu: &mut Cpu, trap: Trap) -> (Option<&'static Row>, Arguments);
+
+    /// The length of the instruction that makes a system call.
+    fn system_call_length(&self) -> u64;
+
+    /// The signal that a trap raises.
+    fn trap_fault(&self, trap: Trap, cpu: &Cpu) -> Fault;
+
+    /// How many bytes under the stack pointer a signal frame leaves alone.
+    fn red_zone(&self) -> u64;
+
+    /// The smallest alternate stack that the kernel accepts.
+    fn least_signal_stack(&self) -> u64;
+
+    /// Writes a signal frame, and sets the registers to run the handler. On failure they are unchanged.
+    fn push_signal_frame(&self, thread: &mut Thread, delivery: &Delivery) -> Outcome<()>;
+
+    /// Restores the registers from the frame of a handler that has returned.
+    fn pop_signal_frame(&self, thread: &mut Thread) -> Outcome<Restored>;
+
+    /// The registers that a crash report shows.
+    fn registers(&self, cpu: &Cpu) -> Vec<(String, u64)>;
+}
+
+pub fn of(isa: Isa) -> &'static dyn Abi {
+    match isa {
+        Isa::X86_64 => &x86_64::X86_64,
+    }
+}

@@ -1,0 +1,182 @@
+//! What weft knows of the guest's mappings: where code may run, and how a change to it is noticed.
+//!
+//! Code that is mapped privately and read-only changes only through a system call. Any other code is volatile: its
+//! translation compares its bytes before it runs. When a writable page turns out to be hot, weft write-protects it and
+//! drops the comparisons. A write then undoes that, and the page must stay hot for twice as long to be protected again.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
+use rangemap::{RangeMap, RangeSet};
+use weft_translator::address::PAGE_SIZE;
+use weft_translator::{BlockReport, Fetched, GuestAddress, GuestCode};
+
+use super::user;
+use crate::host::{Sysno, system_call};
+use crate::tools::Tools;
+
+/// No instruction is longer, on any guest.
+const LONGEST_INSTRUCTION: usize = 15;
+/// A page that is written all the time is protected again after two to the power of this many reports that it is hot.
+const MAX_BACK_OFF: u32 = 8;
+
+/// The history of a page that is both writable and executable.
+#[derive(Clone, Copy, Default)]
+struct Watch {
+    is_protected: bool,
+    /// The kernel writes here, and would fail rather than fault.
+    is_pinned: bool,
+    writes: u32,
+    reports: u32,
+}
+
+pub struct Memory {
+    /// Whether each executable range is writable too.
+    executable: RangeMap<u64, bool>,
+    /// Ranges whose bytes can change through another mapping, a file or another process.
+    aliased: RangeSet<u64>,
+    watches: BTreeMap<u64, Watch>,
+    /// Where the main stack is or may grow to.
+    pub stack: Range<u64>,
+    /// From the start of the heap to the break.
+    pub heap: Range<u64>,
+    /// The guest can write past protections, as through /proc/self/mem.
+    pub all_volatile: bool,
+    /// How many times a protected page has become writable again.
+    pub releases: u64,
+    pub tools: Tools,
+}
+
+/// The whole pages that `length` bytes at `start` touch.
+pub fn pages(start: u64, length: u64) -> Range<u64> {
+    start & !(PAGE_SIZE - 1)..start.saturating_add(length).saturating_add(PAGE_SIZE - 1) & !(PAGE_SIZE - 1)
+}
+
+/// The protection that the host gives to guest memory. Translation reads code, so none is execute-only.
+pub fn host_protection(protection: i32) -> i32 {
+    if protection & PROT_EXEC == 0 { protection } else { protection | PROT_READ }
+}
+
+fn protect_page(page: u64, protection: i32) -> bool {
+    // SAFETY: the page is the guest's.
+    unsafe { system_call(Sysno::mprotect, [page, PAGE_SIZE, protection as u64]) }.is_ok()
+}
+
+impl Memory {
+    pub fn new(tools: Tools) -> Self {
+        Self {
+            executable: RangeMap::new(),
+            aliased: RangeSet::new(),
+            watches: BTreeMap::new(),
+            stack: 0..0,
+            heap: 0..0,
+            all_volatile: false,
+            releases: 0,
+            tools,
+        }
+    }
+
+    /// Records a new protection. Returns whether translations of the range may now be wrong.
+    pub fn set_protection(&mut self, range: Range<u64>, protection: i32) -> bool {
+        if range.is_empty() {
+            return false;
+        }
+        let writable = (protection & PROT_EXEC != 0).then_some(protection & PROT_WRITE != 0);
+        let changed = self.executable.overlapping(&range).any(|(_, &was)| was || writable != Some(false));
+        for (_, watch) in self.watches.extract_if(range.clone(), |_, _| true) {
+            self.releases += u64::from(watch.is_protected);
+        }
+        if changed || writable.is_some() {
+            self.tools.mappings_changed();
+        }
+        match writable {
+            Some(writable) => self.executable.insert(range, writable),
+            None => self.executable.remove(range),
+        }
+        changed
+    }
+
+    pub fn set_aliased(&mut self, range: Range<u64>, is_aliased: bool) {
+        if is_aliased { self.aliased.insert(range) } else { self.aliased.remove(range) }
+    }
+
+    pub fn is_aliased(&self, address: u64) -> bool {
+        self.aliased.contains(&address)
+    }
+
+    /// The protection at `address` if it is executable, and otherwise none.
+    pub fn code_protection(&self, address: u64) -> i32 {
+        self.executable.get(&address).map_or(0, |&writable| PROT_EXEC | if writable { PROT_WRITE } else { 0 })
+    }
+
+    pub fn is_protected(&self, page: u64) -> bool {
+        self.watches.get(&page).is_some_and(|watch| watch.is_protected)
+    }
+
+    pub fn first_protected(&self, range: Range<u64>) -> Option<u64> {
+        self.watches.range(range).find(|(_, watch)| watch.is_protected).map(|(&page, _)| page)
+    }
+
+    /// Makes a protected page writable again.
+    pub fn unprotect(&mut self, page: u64) {
+        protect_page(page, PROT_READ | PROT_WRITE | PROT_EXEC);
+        let watch = self.watches.entry(page).or_default();
+        *watch = Watch { is_protected: false, writes: watch.writes + 1, reports: 0, ..*watch };
+        self.releases += 1;
+    }
+
+    /// Keeps the writable code pages of `range` from ever being protected.
+    pub fn pin(&mut self, range: &Range<u64>) {
+        for (code, _) in self.executable.overlapping(range).filter(|(_, writable)| **writable) {
+            for page in (code.start.max(range.start)..code.end.min(range.end)).step_by(PAGE_SIZE as usize) {
+                self.watches.entry(page).or_default().is_pinned = true;
+            }
+        }
+    }
+
+    /// Whether code on `page` is volatile, if it is executable.
+    fn volatility(&self, page: u64) -> Option<bool> {
+        let &writable = self.executable.get(&page)?;
+        Some(self.all_volatile || self.is_aliased(page) || writable && !self.is_protected(page))
+    }
+}
+
+impl GuestCode for Memory {
+    fn fetch(&mut self, address: GuestAddress, buffer: &mut [u8]) -> Fetched {
+        let Some(mut volatile) = self.volatility(address.page().0) else {
+            return Fetched { length: 0, volatile: false };
+        };
+        let next_page = address.page() + PAGE_SIZE;
+        let mut length = buffer.len().min((next_page - address) as usize);
+        if length < buffer.len() {
+            // Only what cannot change is translated across pages, but for one instruction that straddles them.
+            match self.volatility(next_page.0) {
+                Some(false) if !volatile => length = buffer.len(),
+                Some(next) if length < LONGEST_INSTRUCTION => {
+                    (length, volatile) = (LONGEST_INSTRUCTION, volatile || next)
+                }
+                _ => {}
+            }
+        }
+        Fetched { length: user::read_some(address.0, &mut buffer[..length]), volatile }
+    }
+
+    fn stabilize(&mut self, page: GuestAddress) -> bool {
+        let is_writable = self.executable.get(&page.0) == Some(&true);
+        if !is_writable || self.all_volatile || self.is_aliased(page.0) || self.stack.contains(&page.0) {
+            return false;
+        }
+        let watch = self.watches.entry(page.0).or_default();
+        watch.reports += 1;
+        if watch.is_protected || watch.is_pinned || watch.reports < 1 << watch.writes.min(MAX_BACK_OFF) {
+            return false;
+        }
+        watch.is_protected = protect_page(page.0, PROT_READ | PROT_EXEC);
+        watch.is_protected
+    }
+
+    fn translated(&mut self, block: &BlockReport<'_>) {
+        self.tools.translated(block);
+    }
+}

@@ -1,0 +1,21 @@
+//! Hosts a guest as this process: guest addresses are host addresses, and its system calls are the host's.
+
+pub mod abi;
+mod descriptors;
+mod load;
+mod memory;
+mod process;
+mod procfs;
+pub mod program;
+pub mod signal;
+mod start;
+mod syscall;
+mod thread;
+mod user;
+
+pub use descriptors::{Hidden, Role};
+pub use process::{Launch, LaunchError, Settings, launch};
+pub use procfs::{Mapping, mappings};
+pub use start::InitialStack;
+pub use thread::Thread;
+pub use user::read_some;

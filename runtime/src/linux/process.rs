@@ -1,0 +1,254 @@
+//! The state that a guest's threads share, and the start of the first one.
+
+use std::ffi::{CString, OsString};
+use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use libc::{AT_BASE, AT_ENTRY, AT_PHDR, AT_PHNUM, PROT_EXEC, PROT_READ, PROT_WRITE};
+use weft_translator::address::PAGE_SIZE;
+use weft_translator::{Config, DirectCalls, EngineKind, GuestAddress, Locked, Translator};
+
+use super::abi::{self, Abi};
+use super::descriptors::{Hidden, Role};
+use super::load::{Loaded, load};
+use super::memory::Memory;
+use super::program::{Executable, Program};
+use super::start::{InitialStack, Layout};
+use super::thread::Thread;
+use super::{procfs, signal, syscall};
+use crate::host::stacks::Stacks;
+use crate::host::{self, Errno, Sysno, address_of, own, system_call};
+use crate::tools::{self, Tools};
+
+/// How to run a guest, and every program that it goes on to execute.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// `None` picks the best engine for each program.
+    pub engine: Option<EngineKind>,
+    pub cache_size: Option<u32>,
+    pub reports: tools::Requests,
+    /// The arguments that give another weft these settings.
+    pub options: Vec<CString>,
+}
+
+/// A program to start.
+pub struct Launch {
+    pub program: Program,
+    /// The name that it was started by.
+    pub path: OsString,
+    /// With the guest's own arguments and environment.
+    pub stack: InitialStack,
+    pub hidden: Hidden,
+    /// The calling thread runs on these.
+    pub stacks: Stacks,
+}
+
+/// Why a sound program could not be started.
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    #[error("cannot map the code cache: {0}; allow executable memory, or raise `ulimit -v` or lower --cache-size")]
+    Cache(io::Error),
+    #[error("cannot map its segments: {}; check that they fit the address space and `ulimit -v`", .0.description().unwrap_or("unknown error"))]
+    Segments(Errno),
+}
+
+pub struct Process {
+    pub translator: Translator<Memory>,
+    pub abi: &'static dyn Abi,
+    pub settings: Settings,
+    /// What /proc/self/exe leads to.
+    pub program_path: CString,
+    /// Where weft itself was when it started.
+    pub weft_path: CString,
+    pub layout: Layout,
+    /// Whether /proc shows `layout` by itself.
+    pub layout_is_published: bool,
+    /// Whether any page off the main stack has been both writable and executable.
+    has_writable_code: AtomicBool,
+    pub running_threads: AtomicUsize,
+    /// Threads that have called `exit`, which are freed once they are gone.
+    #[expect(clippy::vec_box, reason = "a thread cannot move")]
+    pub exited_threads: Mutex<Vec<Box<Thread>>>,
+}
+
+static DIRECT_CALLS: DirectCalls = [const { std::sync::atomic::AtomicU8::new(0) }; _];
+
+const DEFAULT_CACHE_SIZE: u64 = 256 << 20;
+/// The main stack can grow at least this far before it meets the kernel's other mappings.
+const STACK_GAP: u64 = 128 << 20;
+
+fn soft_limit(resource: libc::__rlimit_resource_t) -> u64 {
+    let mut limits = [u64::MAX; 2];
+    // SAFETY: the call fills in `limits`.
+    let _ = unsafe { system_call(Sysno::getrlimit, [resource.into(), host::address_of_mut(&mut limits)]) };
+    limits[0]
+}
+
+/// Under a limit on address space or data, the cache leaves most of it to the guest.
+fn default_cache_size() -> u32 {
+    let limit = soft_limit(libc::RLIMIT_AS).min(soft_limit(libc::RLIMIT_DATA));
+    (limit / 16).clamp(1 << 20, DEFAULT_CACHE_SIZE) as u32
+}
+
+/// Loads a program and runs it on this thread.
+pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infallible, LaunchError> {
+    let Launch { program, path, mut stack, hidden, stacks } = launch;
+    let abi = abi::of(program.main.image.isa);
+    let config = Config {
+        engine: settings.engine.unwrap_or(abi.best_engine()),
+        cache_size: settings.cache_size.unwrap_or_else(default_cache_size),
+        report_blocks: settings.reports.needs_blocks(),
+        time_translation: settings.reports.stats,
+        direct_calls: &DIRECT_CALLS,
+    };
+    let memory = Memory::new(Tools::new(settings.reports, program.main.image.isa, &hidden));
+    let translator = Translator::new(config, memory).map_err(LaunchError::Cache)?;
+    let mut locked = translator.lock();
+    own::set_cache(locked.extent());
+    let memory = locked.memory();
+
+    let main = load(&program.main, memory).map_err(LaunchError::Segments)?;
+    let interpreter =
+        program.interpreter.as_ref().map(|it| load(it, memory)).transpose().map_err(LaunchError::Segments)?;
+    let has_writable_code = program.main.image.segments.iter().any(|it| is_writable_code(it.protection));
+    let main_entry = main.bias.wrapping_add(program.main.image.entry);
+    let entry = program.interpreter.as_ref().zip(interpreter.as_ref());
+    let entry = entry.map_or(main_entry, |(file, loaded)| loaded.bias.wrapping_add(file.image.entry));
+    memory.heap = heap_start(&program, &main, &stack);
+    memory.stack = stack.top() - STACK_GAP..stack.top();
+
+    let mut auxiliary = stack.auxiliary.clone();
+    for [key, value] in &mut auxiliary {
+        match *key {
+            AT_PHDR => *value = main.bias.wrapping_add(program.main.image.headers),
+            AT_PHNUM => *value = program.main.image.header_count,
+            AT_BASE => *value = interpreter.as_ref().map_or(0, |loaded| loaded.bias),
+            AT_ENTRY => *value = main_entry,
+            _ => {}
+        }
+    }
+    abi.describe_machine(&mut auxiliary, memory).map_err(LaunchError::Segments)?;
+    if !program.script_arguments.is_empty() {
+        let replacement = program.script_arguments.iter().chain([&path]).cloned();
+        stack.arguments.splice(..stack.arguments.len().min(1), replacement);
+    }
+    // SAFETY: `stack` holds copies of all that is needed, and this thread runs on `stacks`.
+    let layout = unsafe { stack.rewrite(&path, abi.platform(), auxiliary) };
+    if program.main.image.has_executable_stack {
+        make_stack_executable(memory);
+    }
+    drop(locked);
+
+    let image_start = main.bias.wrapping_add(program.main.image.segments[0].address).min(main.end - 1);
+    let process = Process {
+        translator,
+        abi,
+        settings,
+        program_path: name_program(program.main.executable, &path, &hidden),
+        weft_path: c_string(std::path::absolute(&stack.path).unwrap_or_default()),
+        layout_is_published: layout.publish(image_start..main.end),
+        layout,
+        has_writable_code: AtomicBool::new(has_writable_code),
+        running_threads: AtomicUsize::new(1),
+        exited_threads: Mutex::default(),
+    };
+    drop((program.interpreter, stack));
+    let process: &'static Process = Box::leak(Box::new(process));
+    syscall::allow_direct_calls(&DIRECT_CALLS);
+    process.review_direct_calls(&hidden);
+
+    let mut vcpu = process.translator.new_vcpu();
+    abi.start(&mut vcpu.cpu, GuestAddress(entry), process.layout.pointer);
+    let thread = Box::leak(Thread::new(process, vcpu, stacks, signal::State::default(), Arc::new(hidden)));
+    thread.bind();
+    thread.inherit_signals();
+    thread.run()
+}
+
+pub fn is_writable_code(protection: i32) -> bool {
+    protection & (PROT_WRITE | PROT_EXEC) == PROT_WRITE | PROT_EXEC
+}
+
+/// The heap follows a program at a fixed address. A relocatable one is among other mappings, so its heap goes where the
+/// kernel would have put it, above weft's own.
+fn heap_start(program: &Program, main: &Loaded, stack: &InitialStack) -> Range<u64> {
+    const RANDOM_PAGES: u64 = 8192;
+    const ROOM_FOR_WEFT: u64 = 64 << 20;
+    let start = if program.main.image.is_relocatable {
+        // SAFETY: the call only asks.
+        (unsafe { system_call(Sysno::brk, [0]) }.unwrap_or_default() + ROOM_FOR_WEFT).next_multiple_of(PAGE_SIZE)
+    } else {
+        main.end + stack.layout_entropy() % RANDOM_PAGES * PAGE_SIZE
+    };
+    start..start
+}
+
+fn make_stack_executable(memory: &mut Memory) {
+    let protection = PROT_READ | PROT_WRITE | PROT_EXEC;
+    let top_page = [memory.stack.end - PAGE_SIZE, PAGE_SIZE, (protection | libc::PROT_GROWSDOWN) as u64];
+    // SAFETY: the stack is the guest's. If the host refuses, only /proc shows a difference.
+    let _ = unsafe { system_call(Sysno::mprotect, top_page) };
+    memory.set_protection(memory.stack.clone(), protection);
+}
+
+/// Gives the process the program's name, and returns the path of its file. A file with no path is kept open.
+fn name_program(executable: Executable, path: &OsString, hidden: &Hidden) -> CString {
+    let file_path = procfs::path_of(&executable.file).or_else(|| std::path::absolute(path).ok()).unwrap_or_default();
+    let named = if path.as_bytes().starts_with(b"/dev/fd/") { &file_path } else { Path::new(path) };
+    let name = CString::new(named.file_name().unwrap_or_default().as_bytes()).unwrap_or_default();
+    // SAFETY: the call reads a string.
+    let _ = unsafe { system_call(Sysno::prctl, [libc::PR_SET_NAME as u64, address_of(name.as_c_str())]) };
+    if std::os::unix::fs::MetadataExt::nlink(&executable.metadata) == 0 {
+        hidden.keep(Role::Program, &executable.file);
+    }
+    c_string(file_path)
+}
+
+fn c_string(path: PathBuf) -> CString {
+    CString::new(path.into_os_string().into_vec()).unwrap_or_default()
+}
+
+impl Process {
+    pub fn has_writable_code(&self) -> bool {
+        self.has_writable_code.load(Ordering::Relaxed)
+    }
+
+    /// From now on, weft must see each system call that writes to memory.
+    pub fn expect_writable_code(&self, hidden: &Hidden) {
+        if !self.has_writable_code.swap(true, Ordering::Relaxed) {
+            self.review_direct_calls(hidden);
+        }
+    }
+
+    /// Stops the direct calls that weft now needs to see.
+    pub fn review_direct_calls(&self, hidden: &Hidden) {
+        syscall::restrict_direct_calls(&DIRECT_CALLS, self.has_writable_code(), hidden.any());
+    }
+
+    /// Lets the kernel, or weft, write to `range` on the guest's behalf.
+    pub fn prepare_write(&self, range: Range<u64>) {
+        if self.has_writable_code() && !range.is_empty() {
+            let mut locked = self.translator.lock();
+            locked.memory().pin(&range);
+            release(&mut locked, range);
+        }
+    }
+}
+
+/// Drops the translations of `range`.
+pub fn invalidate(locked: &mut Locked<'_, Memory>, range: Range<u64>) {
+    locked.invalidate(GuestAddress(range.start)..GuestAddress(range.end));
+}
+
+/// Undoes weft's write protection in `range`, and drops the translations that relied on it.
+pub fn release(locked: &mut Locked<'_, Memory>, range: Range<u64>) {
+    while let Some(page) = locked.memory().first_protected(range.clone()) {
+        // Other threads can write as soon as the protection is gone, so the translations go first.
+        invalidate(locked, page..page + PAGE_SIZE);
+        locked.memory().unprotect(page);
+    }
+}

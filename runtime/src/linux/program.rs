@@ -1,0 +1,191 @@
+//! Decides what running a file means, as `execve` does: follows `#!` lines, and checks the ELF file at the end of them
+//! and its interpreter.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::fs::{File, OpenOptions};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::elf::{Defect, Image};
+use crate::host::{Errno, Sysno, address_of, errno, system_call};
+use crate::tools::Escaped;
+
+/// The kernel reads this much of a file to tell its format, and so of a `#!` line.
+const HEAD_SIZE: usize = 256;
+/// The kernel follows this many scripts that are each other's interpreter.
+const MAX_SCRIPTS: usize = 5;
+
+/// Why a file cannot run.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("no such file; check the path")]
+    Missing,
+    #[error("it is not a regular file; name a program")]
+    NotRegular,
+    #[error("it is not executable; run `chmod +x` on it, or move it off a noexec mount")]
+    NotExecutable,
+    #[error("it is not readable, and weft must read a program to translate it; run `chmod +r` on it")]
+    Unreadable,
+    #[error("{}; check the path", .0.description().unwrap_or("unknown error"))]
+    Open(Errno),
+    #[error("it is neither an ELF program nor a `#!` script; if it is a script, give it a `#!` line")]
+    UnknownFormat,
+    #[error("its `#!` line names no interpreter in its first {HEAD_SIZE} bytes; correct that line")]
+    BadScript,
+    #[error("its `#!` lines lead through more than {MAX_SCRIPTS} scripts; end them at a program")]
+    TooManyScripts,
+    #[error(transparent)]
+    Elf(#[from] Defect),
+    #[error("{}", InterpreterMessage(.0, .1))]
+    Interpreter(PathBuf, Box<Refusal>),
+    #[error("it is not for the same processor as the program; install the right one")]
+    WrongInterpreter,
+}
+
+struct InterpreterMessage<'a>(&'a Path, &'a Refusal);
+
+impl fmt::Display for InterpreterMessage<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = Escaped(self.0.as_os_str().as_bytes());
+        match self.1 {
+            Refusal::Missing if name.0.ends_with(b"\r") => {
+                write!(out, "its interpreter {name} is missing, as the script has CRLF line ends; save it with LF")
+            }
+            Refusal::Missing => write!(out, "its interpreter {name} is missing; install it"),
+            other => write!(out, "its interpreter {name} cannot run: {other}"),
+        }
+    }
+}
+
+impl Refusal {
+    /// What `execve` answers, or `None` where the kernel may be able to run what weft cannot.
+    pub fn errno(&self) -> Option<Errno> {
+        match self {
+            Self::Missing => Some(Errno::ENOENT),
+            Self::NotRegular | Self::NotExecutable => Some(Errno::EACCES),
+            Self::Open(errno) => Some(*errno),
+            Self::BadScript | Self::Elf(Defect::Malformed(_) | Defect::Truncated(_)) => Some(Errno::ENOEXEC),
+            Self::TooManyScripts => Some(Errno::ELOOP),
+            Self::Interpreter(_, cause) => cause.errno(),
+            Self::WrongInterpreter => Some(Errno::ELIBBAD),
+            Self::Unreadable | Self::UnknownFormat | Self::Elf(_) => None,
+        }
+    }
+}
+
+/// A file that this process may execute, open for reading.
+pub struct Executable {
+    pub file: File,
+    pub metadata: std::fs::Metadata,
+}
+
+impl Executable {
+    pub fn open(path: &Path) -> Result<Self, Refusal> {
+        // Opening a FIFO or a terminal by mistake must do no harm.
+        let opened = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
+        Self::check(opened.map_err(|error| Self::refusal(errno(error)))?)
+    }
+
+    pub fn refusal(open_error: Errno) -> Refusal {
+        match open_error {
+            Errno::ENOENT => Refusal::Missing,
+            Errno::EACCES => Refusal::Unreadable,
+            Errno::ENXIO => Refusal::NotRegular,
+            other => Refusal::Open(other),
+        }
+    }
+
+    pub fn check(file: File) -> Result<Self, Refusal> {
+        let metadata = file.metadata().map_err(|error| Refusal::Open(errno(error)))?;
+        if !metadata.is_file() {
+            return Err(Refusal::NotRegular);
+        }
+        let flags = (libc::AT_EMPTY_PATH | libc::AT_EACCESS) as u64;
+        let question = [file.as_raw_fd() as u64, address_of(c""), libc::X_OK as u64, flags];
+        // SAFETY: the call changes nothing.
+        let is_denied = unsafe { system_call(Sysno::faccessat2, question) } == Err(Errno::EACCES);
+        if is_denied || metadata.mode() & 0o111 == 0 {
+            return Err(Refusal::NotExecutable);
+        }
+        Ok(Self { file, metadata })
+    }
+
+    fn format(&self) -> Result<Format, Refusal> {
+        let mut buffer = [0; HEAD_SIZE];
+        let length = self.file.read_at(&mut buffer, 0).map_err(|error| Refusal::Open(errno(error)))?;
+        match &buffer[..length] {
+            head @ [0x7f, b'E', b'L', b'F', ..] => Ok(Format::Elf(Image::read(&self.file, self.metadata.len(), head)?)),
+            [b'#', b'!', ..] => parse_script(&buffer).ok_or(Refusal::BadScript),
+            _ => Err(Refusal::UnknownFormat),
+        }
+    }
+}
+
+enum Format {
+    Elf(Image),
+    Script { interpreter: OsString, argument: Option<OsString> },
+}
+
+/// Splits a `#!` line into an interpreter and at most one argument. The argument may be cut short, but not the name.
+fn parse_script(head: &[u8; HEAD_SIZE]) -> Option<Format> {
+    let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');
+    let trim = |text: &[u8]| {
+        let start = text.iter().position(|byte| !is_blank(byte))?;
+        Some(OsStr::from_bytes(&text[start..=text.iter().rposition(|byte| !is_blank(byte))?]).to_owned())
+    };
+    let end = head.iter().position(|byte| matches!(byte, b'\n' | 0));
+    let line = &head[2..end.unwrap_or(HEAD_SIZE - 1)];
+    let line = &line[line.iter().position(|byte| !is_blank(byte))?..];
+    let name_length = line.iter().position(is_blank).or(end.map(|_| line.len()))?;
+    Some(Format::Script { interpreter: trim(&line[..name_length])?, argument: trim(&line[name_length..]) })
+}
+
+/// An ELF file and what it says about itself.
+pub struct Loadable {
+    pub executable: Executable,
+    pub image: Image,
+}
+
+/// Everything that must be mapped to run a file.
+pub struct Program {
+    pub main: Loadable,
+    pub interpreter: Option<Loadable>,
+    /// What `#!` lines put before the script's path, which then replaces the first argument. Empty for an ELF file.
+    pub script_arguments: Vec<OsString>,
+}
+
+impl Program {
+    pub fn resolve(mut executable: Executable) -> Result<Self, Refusal> {
+        let mut script_arguments: Vec<OsString> = Vec::new();
+        for _ in 0..=MAX_SCRIPTS {
+            let blame = |cause| match script_arguments.first() {
+                Some(interpreter) => Refusal::Interpreter(interpreter.into(), Box::new(cause)),
+                None => cause,
+            };
+            match executable.format().map_err(blame)? {
+                Format::Elf(image) => {
+                    let interpreter = Self::interpreter_of(&image).map_err(blame)?;
+                    return Ok(Self { main: Loadable { executable, image }, interpreter, script_arguments });
+                }
+                Format::Script { interpreter, argument } => {
+                    executable = Executable::open(interpreter.as_ref())
+                        .map_err(|cause| Refusal::Interpreter(interpreter.clone().into(), Box::new(cause)))?;
+                    script_arguments.splice(..0, [interpreter].into_iter().chain(argument));
+                }
+            }
+        }
+        Err(Refusal::TooManyScripts)
+    }
+
+    fn interpreter_of(program: &Image) -> Result<Option<Loadable>, Refusal> {
+        let Some(path) = &program.interpreter else { return Ok(None) };
+        let loadable = Executable::open(path).and_then(|executable| match executable.format()? {
+            Format::Elf(image) if image.isa == program.isa => Ok(Loadable { executable, image }),
+            _ => Err(Refusal::WrongInterpreter),
+        });
+        loadable.map(Some).map_err(|cause| Refusal::Interpreter(path.clone(), Box::new(cause)))
+    }
+}

@@ -1,0 +1,111 @@
+//! What the guest has asked to happen for each signal, and the host action that stands for it.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{FAULT_SIGNALS, LAST, NEVER_BLOCKED, SA_RESTORER, SET_SIZE, UNBLOCKABLE, bit};
+use crate::host::{self, Errno, Outcome, Sysno, address_of, address_of_mut, system_call};
+
+/// The kernel's `struct sigaction`.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Action {
+    pub handler: u64,
+    pub flags: u64,
+    pub restorer: u64,
+    pub mask: u64,
+}
+
+const SA_EXPOSE_TAGBITS: u64 = 0x800;
+/// The flags that the kernel acts on before any handler runs.
+const KERNEL_FLAGS: u64 = (libc::SA_NOCLDSTOP | libc::SA_NOCLDWAIT | libc::SA_RESTART) as u64;
+const KNOWN_FLAGS: u64 = (libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_NODEFER | libc::SA_RESETHAND) as u32 as u64
+    | KERNEL_FLAGS
+    | SA_RESTORER
+    | SA_EXPOSE_TAGBITS;
+
+impl Action {
+    pub fn is_ignored(&self) -> bool {
+        self.handler == libc::SIG_IGN as u64
+    }
+
+    pub fn is_handled(&self) -> bool {
+        self.handler > libc::SIG_IGN as u64
+    }
+
+    pub fn has(&self, flag: i32) -> bool {
+        self.flags & u64::from(flag as u32) != 0
+    }
+}
+
+/// Sets the host's action if there is a new one, and returns the old.
+pub(super) fn exchange_host_action(signal: i32, new: Option<&Action>) -> Outcome<Action> {
+    let mut old = Action::default();
+    let arguments = [signal as u64, new.map_or(0, address_of), address_of_mut(&mut old), SET_SIZE];
+    // SAFETY: the only handler that is ever installed is weft's.
+    unsafe { system_call(Sysno::rt_sigaction, arguments) }.map(|_| old)
+}
+
+/// The guest's actions. One that it has never set is whatever the process inherited.
+#[derive(Clone)]
+pub struct Actions([Option<Action>; LAST as usize]);
+
+impl Default for Actions {
+    fn default() -> Self {
+        Self([None; _])
+    }
+}
+
+impl Actions {
+    pub fn get(&self, signal: i32) -> Outcome<Action> {
+        let known = self.0.get((signal as usize).wrapping_sub(1)).ok_or(Errno::EINVAL)?;
+        known.map_or_else(|| exchange_host_action(signal, None), Ok)
+    }
+
+    /// Sets the guest's action, and returns the old one.
+    pub fn set(&mut self, signal: i32, action: Action) -> Outcome<Action> {
+        let action = Action { flags: action.flags & KNOWN_FLAGS, mask: action.mask & !UNBLOCKABLE, ..action };
+        let is_needed = if action.is_ignored() {
+            NEVER_BLOCKED >> ((signal - 1) & 63) & 1 != 0
+        } else {
+            FAULT_SIGNALS.contains(&signal)
+        };
+        let host_action = match action.is_handled() {
+            true => host::signal_action(action.flags & KERNEL_FLAGS),
+            false if is_needed => host::signal_action(libc::SA_RESTART as u64),
+            false => action,
+        };
+        let inherited = exchange_host_action(signal, Some(&host_action))?;
+        Ok(self.0[signal as usize - 1].replace(action).unwrap_or(inherited))
+    }
+
+    /// Installs weft's handler for the signals that instructions cause, and keeps the guest's view of them.
+    pub(super) fn take_over_faults(&mut self) {
+        for signal in FAULT_SIGNALS {
+            let inherited = self.set(signal, Action::default()).unwrap_or_default();
+            if inherited.is_ignored() {
+                let _ = self.set(signal, inherited);
+            }
+        }
+    }
+
+    /// Resets every handled signal to its default action.
+    pub fn clear_handlers(&mut self) {
+        for signal in 1..=LAST {
+            if self.0[signal as usize - 1].is_some_and(|action| action.is_handled()) {
+                let _ = self.set(signal, Action::default());
+            }
+        }
+    }
+
+    /// Whether the guest handles any signal that an instruction causes, and so can see its registers at a fault.
+    pub fn handles_faults(&self) -> bool {
+        FAULT_SIGNALS.iter().any(|&signal| self.0[signal as usize - 1].is_some_and(|action| action.is_handled()))
+    }
+
+    /// The signals that the guest ignores and the host does not.
+    pub(super) fn ignored_in_name(&self) -> impl Iterator<Item = i32> + use<> {
+        let ignored =
+            FAULT_SIGNALS.map(|signal| self.get(signal).is_ok_and(|action| action.is_ignored()).then_some(signal));
+        ignored.into_iter().flatten().filter(|&signal| NEVER_BLOCKED & bit(signal) != 0)
+    }
+}

@@ -1,0 +1,161 @@
+//! The stack that a program starts with. The guest gets the kernel's own, so that it grows and overflows as it would
+//! natively; weft reads its arguments from it, moves off it, and writes the guest's in their place.
+
+use std::ffi::{CStr, OsStr, OsString, c_char};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+
+use libc::{AT_EXECFN, AT_NULL, AT_PLATFORM, AT_RANDOM};
+use weft_translator::address::PAGE_SIZE;
+
+use crate::host::{Sysno, address_of, system_call};
+
+/// What the kernel put on the stack when it started weft.
+pub struct InitialStack {
+    pub arguments: Vec<OsString>,
+    pub environment: Vec<OsString>,
+    /// Without the closing `AT_NULL`.
+    pub auxiliary: Vec<[u64; 2]>,
+    /// The path that weft was started by.
+    pub path: OsString,
+    random: [u8; 16],
+    used: Range<u64>,
+}
+
+/// Where the parts of the guest's stack are.
+pub struct Layout {
+    pub pointer: u64,
+    pub arguments: Range<u64>,
+    pub environment: Range<u64>,
+    pub auxiliary: Vec<[u64; 2]>,
+}
+
+/// The argument of `PR_SET_MM_MAP`.
+#[repr(C)]
+struct KernelView {
+    code: [u64; 2],
+    data: [u64; 2],
+    heap: [u64; 2],
+    stack: u64,
+    arguments: [u64; 2],
+    environment: [u64; 2],
+    auxiliary: u64,
+    auxiliary_size: u32,
+    executable: i32,
+}
+
+impl InitialStack {
+    /// # Safety
+    /// `arguments` must be the array that the kernel made.
+    pub unsafe fn read(arguments: *const *const c_char) -> Self {
+        // SAFETY: the arguments, the environment and the auxiliary vector follow one another, each closed by a zero.
+        unsafe {
+            let string = |pointer: *const c_char| OsStr::from_bytes(CStr::from_ptr(pointer).to_bytes()).to_owned();
+            let strings = |list: *const *const c_char| -> Vec<OsString> {
+                (0..).map(|index| *list.add(index)).take_while(|it| !it.is_null()).map(string).collect()
+            };
+            let argument_list = strings(arguments);
+            let environment_start = arguments.add(argument_list.len() + 1);
+            let environment = strings(environment_start);
+            let pairs = environment_start.add(environment.len() + 1).cast::<[u64; 2]>();
+            let auxiliary = (0..).map(|index| *pairs.add(index)).take_while(|pair| pair[0] != AT_NULL).collect();
+            // The path is the last string on the stack.
+            let path_address = libc::getauxval(AT_EXECFN);
+            let path = string(path_address as *const c_char);
+            let top = (path_address + path.len() as u64 + 1).next_multiple_of(PAGE_SIZE);
+            let random = *(libc::getauxval(AT_RANDOM) as *const [u8; 16]);
+            let used = (arguments as u64 - PAGE_SIZE) & !(PAGE_SIZE - 1)..top;
+            Self { arguments: argument_list, environment, auxiliary, path, random, used }
+        }
+    }
+
+    pub fn top(&self) -> u64 {
+        self.used.end
+    }
+
+    pub fn auxiliary_value(&self, key: u64) -> Option<u64> {
+        self.auxiliary.iter().find(|pair| pair[0] == key).map(|pair| pair[1])
+    }
+
+    /// The value of an environment variable.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        let values = self.environment.iter().filter_map(|entry| entry.as_bytes().strip_prefix(name.as_bytes()));
+        values.filter_map(|rest| rest.strip_prefix(b"=")).map(OsStr::from_bytes).next()
+    }
+
+    /// A number that is random unless address randomization is off.
+    pub fn layout_entropy(&self) -> u64 {
+        self.top().wrapping_neg() / PAGE_SIZE
+    }
+
+    /// Replaces the stack's contents with the guest's. `auxiliary` gets its pointers into the stack from here.
+    ///
+    /// # Safety
+    /// Nothing may use the old contents again, or be running on this stack.
+    pub unsafe fn rewrite(&self, path: &OsStr, platform: &CStr, mut auxiliary: Vec<[u64; 2]>) -> Layout {
+        let mut text = self.random.to_vec();
+        text.extend(platform.to_bytes_with_nul());
+        let mut offsets = Vec::with_capacity(self.arguments.len() + self.environment.len() + 1);
+        for string in self.arguments.iter().chain(&self.environment).map(OsString::as_os_str).chain([path]) {
+            offsets.push(text.len() as u64);
+            text.extend(string.as_bytes());
+            text.push(0);
+        }
+        text.extend([0; 8]);
+        let text_start = self.top() - text.len() as u64;
+        let addresses: Vec<u64> = offsets.iter().map(|offset| text_start + offset).collect();
+        let (arguments, rest) = addresses.split_at(self.arguments.len());
+        let (environment, path) = (&rest[..rest.len() - 1], rest[rest.len() - 1]);
+        for [key, value] in &mut auxiliary {
+            match *key {
+                AT_RANDOM => *value = text_start,
+                AT_PLATFORM => *value = text_start + self.random.len() as u64,
+                AT_EXECFN => *value = path,
+                _ => {}
+            }
+        }
+        auxiliary.push([AT_NULL, 0]);
+        let count = [arguments.len() as u64];
+        let words = [&count, arguments, &[0], environment, &[0], auxiliary.as_flattened()].concat();
+        // The kernel leaves a random gap under the strings, and the old stack pointer has that randomness.
+        let gap = (self.auxiliary_value(AT_RANDOM).unwrap_or_default() % PAGE_SIZE) & !15;
+        let pointer = (text_start - gap - size_of_val(&words[..]) as u64) & !15;
+
+        static NO_VARIABLES: [usize; 1] = [0];
+        // SAFETY: the stack grows down to whatever is touched, and the caller has given up its old contents. The C
+        // library would look there for its environment.
+        unsafe {
+            libc::environ = NO_VARIABLES.as_ptr().cast_mut().cast();
+            (self.used.start as *mut u8).write_bytes(0, (self.used.end - self.used.start) as usize);
+            (text_start as *mut u8).copy_from_nonoverlapping(text.as_ptr(), text.len());
+            (pointer as *mut u64).copy_from_nonoverlapping(words.as_ptr(), words.len());
+        }
+        Layout { pointer, arguments: addresses[0]..rest[0], environment: rest[0]..path, auxiliary }
+    }
+}
+
+impl Layout {
+    /// Has the kernel show the guest's command line, environment and auxiliary vector in /proc, to any process.
+    /// Returns whether it will: that takes a kernel built for checkpoint and restore.
+    pub fn publish(&self, image: Range<u64>) -> bool {
+        // SAFETY: the first call only asks, and the second changes what /proc shows and keeps the break.
+        unsafe {
+            let own_break = system_call(Sysno::brk, [0]).unwrap_or_default();
+            let view = KernelView {
+                code: [image.start, image.end],
+                data: [image.end; 2],
+                // Not empty, so that weft's own heap keeps the label by which it is hidden.
+                heap: [own_break - 1, own_break],
+                stack: self.pointer,
+                arguments: [self.arguments.start, self.arguments.end],
+                environment: [self.environment.start, self.environment.end],
+                auxiliary: self.auxiliary.as_ptr() as u64,
+                auxiliary_size: size_of_val(&self.auxiliary[..]) as u32,
+                executable: -1,
+            };
+            let request =
+                [libc::PR_SET_MM as u64, libc::PR_SET_MM_MAP as u64, address_of(&view), size_of_val(&view) as u64];
+            system_call(Sysno::prctl, request).is_ok()
+        }
+    }
+}
