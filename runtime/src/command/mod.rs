@@ -1,5 +1,6 @@
 //! The `weft` command: from the kernel's initial stack to a running guest, or to one line that says why not.
 
+mod binfmt;
 mod options;
 
 use std::convert::Infallible;
@@ -12,6 +13,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use self::options::{Inherited, Invocation};
+use crate::elf::Isa;
 pub use crate::host::heap::Heap;
 use crate::host::stacks::Stacks;
 use crate::host::{self};
@@ -74,28 +76,33 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
     if let Some(filters) = stack.variable("WEFT_LOG") {
         env_logger::Builder::new().parse_filters(&filters.to_string_lossy()).init();
     }
-    let Invocation { settings, output, inherited, mut command } = options::parse(std::mem::take(&mut stack.arguments))?;
+    let Invocation { settings, output, inherited, program: program_name, arguments, insists_on_mirror } =
+        options::parse(&mut stack)?;
     let hidden = Hidden::default();
     let (path, executable) = match inherited {
         Some(Inherited { program, report, weft }) => {
             hidden.adopt(Role::Report, report);
             hidden.adopt(Role::Weft, weft);
             // SAFETY: the weft that ran this one left the descriptor open for it.
-            (command.remove(0), Executable::check(unsafe { File::from_raw_fd(program) }))
+            (program_name, Executable::check(unsafe { File::from_raw_fd(program) }))
         }
         None => {
-            let path = find_program(&command[0], stack.variable("PATH"))?;
+            let path = find_program(&program_name, stack.variable("PATH"))?;
             let executable = Executable::open(&path);
             (path.into(), executable)
         }
     };
-    let program = executable.and_then(Program::resolve).map_err(|refusal| {
-        Failure::of_file(if matches!(refusal, Refusal::Missing) { NOT_FOUND } else { CANNOT_RUN }, &path, refusal)
-    })?;
-    if inherited.is_none() && (settings.reports.trace || settings.reports.stats) {
+    let program =
+        executable.and_then(|executable| Program::resolve(executable, settings.root.as_ref())).map_err(|refusal| {
+            Failure::of_file(if matches!(refusal, Refusal::Missing) { NOT_FOUND } else { CANNOT_RUN }, &path, refusal)
+        })?;
+    if insists_on_mirror && program.main.image.isa != Isa::X86_64 {
+        return Err(Failure::of_file(CANNOT_RUN, &path, "mirror runs only x86-64 programs; leave out --engine"));
+    }
+    if inherited.is_none() && settings.reports.has_text() {
         open_report(output.as_deref(), &hidden)?;
     }
-    stack.arguments = command;
+    stack.arguments = arguments;
     linux::launch(Launch { program, path: path.clone(), stack, hidden, stacks }, settings).map_err(
         |error| match error {
             LaunchError::Segments(_) => Failure::of_file(CANNOT_RUN, &path, error),

@@ -10,25 +10,33 @@ use goblin::container::{Container, Ctx, Endian};
 use goblin::elf::header::{self, ET_DYN, ET_EXEC};
 use goblin::elf::program_header::{PF_R, PF_W, PF_X, PT_GNU_STACK, PT_INTERP, PT_LOAD};
 use goblin::elf::{Elf, ProgramHeader};
-use weft_translator::GuestAddress;
 use weft_translator::address::PAGE_SIZE;
+use weft_translator::guest::Guest;
+use weft_translator::guest::aarch64::Aarch64;
+use weft_translator::guest::x86::X86;
 use weft_translator::host::x64;
 
 /// The instruction sets that weft runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isa {
     X86_64,
+    Aarch64,
 }
 
 impl Isa {
-    /// The text of the instruction at the start of `bytes`, which are at `address`.
-    pub fn disassemble(self, bytes: &[u8], address: GuestAddress) -> String {
-        x64::disassemble(bytes, address.0).next().unwrap_or_default()
+    pub fn guest(self) -> &'static dyn Guest {
+        match self {
+            Self::X86_64 => &X86::Long,
+            Self::Aarch64 => &Aarch64::UNTAGGED,
+        }
     }
 
     /// The length of the instruction at the start of `bytes`, or of as much of it as is there.
     pub fn instruction_length(self, bytes: &[u8]) -> usize {
-        x64::instruction_length(bytes)
+        match self {
+            Self::X86_64 => x64::instruction_length(bytes),
+            Self::Aarch64 => bytes.len().min(4),
+        }
     }
 }
 
@@ -41,7 +49,7 @@ pub enum Defect {
     Malformed(&'static str),
     #[error("it is an ELF {0}, not a program; link it into an executable")]
     NotProgram(&'static str),
-    #[error("it is built for {0}, which weft does not run; use a build for x86-64")]
+    #[error("it is built for {0}, which weft does not run; use a build for x86-64 or AArch64")]
     Foreign(String),
 }
 
@@ -93,6 +101,7 @@ impl Image {
         let (is_64_bit, is_little) = (head[header::EI_CLASS] == header::ELFCLASS64, head[header::EI_DATA] == 1);
         let isa = match (header.e_machine, is_64_bit && is_little) {
             (header::EM_X86_64, true) => Isa::X86_64,
+            (header::EM_AARCH64, true) => Isa::Aarch64,
             (header::EM_386, _) => return Err(Defect::Foreign("i386".into())),
             (machine, _) => {
                 let (name, bits) = (header::machine_to_str(machine), if is_64_bit { 64 } else { 32 });

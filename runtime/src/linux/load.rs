@@ -22,7 +22,7 @@ fn map(range: &Range<u64>, protection: i32, flags: i32, file: i32, offset: u64) 
     if flags & MAP_FIXED != 0 && own::overlaps(range) {
         return Err(Errno::EEXIST);
     }
-    let (protection, flags) = (host_protection(protection) as u64, (flags | MAP_PRIVATE) as u64);
+    let (protection, flags) = (protection as u64, (flags | MAP_PRIVATE) as u64);
     // SAFETY: the range is not weft's.
     unsafe { system_call(Sysno::mmap, [range.start, range.end - range.start, protection, flags, file as u64, offset]) }
 }
@@ -51,9 +51,13 @@ pub fn load(loadable: &Loadable, memory: &mut Memory) -> Outcome<Loaded> {
         unmap(free..reserved_end)?;
     }
     for segment in &image.segments {
-        let segment = Segment { address: segment.address.wrapping_add(bias), ..*segment };
-        load_segment(&segment, loadable.executable.file.as_raw_fd())?;
-        memory.set_protection(pages(segment.address, segment.memory_size), segment.protection);
+        let placed = Segment {
+            address: segment.address.wrapping_add(bias),
+            protection: host_protection(segment.protection, memory.may_execute),
+            ..*segment
+        };
+        load_segment(&placed, loadable.executable.file.as_raw_fd())?;
+        memory.set_protection(pages(placed.address, placed.memory_size), segment.protection);
     }
     Ok(Loaded { bias, end: end.wrapping_add(bias) })
 }

@@ -45,6 +45,8 @@ pub struct Memory {
     pub all_volatile: bool,
     /// How many times a protected page has become writable again.
     pub releases: u64,
+    /// Whether weft asks the host for executable memory at all.
+    pub may_execute: bool,
     pub tools: Tools,
 }
 
@@ -53,18 +55,24 @@ pub fn pages(start: u64, length: u64) -> Range<u64> {
     start & !(PAGE_SIZE - 1)..start.saturating_add(length).saturating_add(PAGE_SIZE - 1) & !(PAGE_SIZE - 1)
 }
 
-/// The protection that the host gives to guest memory. Translation reads code, so none is execute-only.
-pub fn host_protection(protection: i32) -> i32 {
-    if protection & PROT_EXEC == 0 { protection } else { protection | PROT_READ }
+/// The protection that the host gives to guest memory. Translation reads code, so none is execute-only. No guest code runs
+/// in place, so it is executable only in order to look right, and only if `may_execute`.
+pub fn host_protection(protection: i32, may_execute: bool) -> i32 {
+    match protection & PROT_EXEC {
+        0 => protection,
+        _ if may_execute => protection | PROT_READ,
+        _ => protection & !PROT_EXEC | PROT_READ,
+    }
 }
 
-fn protect_page(page: u64, protection: i32) -> bool {
+fn protect_page(page: u64, protection: i32, may_execute: bool) -> bool {
+    let protection = host_protection(protection, may_execute);
     // SAFETY: the page is the guest's.
     unsafe { system_call(Sysno::mprotect, [page, PAGE_SIZE, protection as u64]) }.is_ok()
 }
 
 impl Memory {
-    pub fn new(tools: Tools) -> Self {
+    pub fn new(tools: Tools, may_execute: bool) -> Self {
         Self {
             executable: RangeMap::new(),
             aliased: RangeSet::new(),
@@ -73,6 +81,7 @@ impl Memory {
             heap: 0..0,
             all_volatile: false,
             releases: 0,
+            may_execute,
             tools,
         }
     }
@@ -120,7 +129,7 @@ impl Memory {
 
     /// Makes a protected page writable again.
     pub fn unprotect(&mut self, page: u64) {
-        protect_page(page, PROT_READ | PROT_WRITE | PROT_EXEC);
+        protect_page(page, PROT_READ | PROT_WRITE | PROT_EXEC, self.may_execute);
         let watch = self.watches.entry(page).or_default();
         *watch = Watch { is_protected: false, writes: watch.writes + 1, reports: 0, ..*watch };
         self.releases += 1;
@@ -172,7 +181,7 @@ impl GuestCode for Memory {
         if watch.is_protected || watch.is_pinned || watch.reports < 1 << watch.writes.min(MAX_BACK_OFF) {
             return false;
         }
-        watch.is_protected = protect_page(page.0, PROT_READ | PROT_EXEC);
+        watch.is_protected = protect_page(page.0, PROT_READ | PROT_EXEC, self.may_execute);
         watch.is_protected
     }
 

@@ -7,9 +7,10 @@ mod memory;
 mod process;
 mod procfs;
 pub mod program;
+pub mod root;
 pub mod signal;
 mod start;
-mod syscall;
+pub mod syscall;
 mod thread;
 mod user;
 
@@ -18,4 +19,4 @@ pub use process::{Launch, LaunchError, Settings, launch};
 pub use procfs::{Mapping, mappings};
 pub use start::InitialStack;
 pub use thread::Thread;
-pub use user::read_some;
+pub use user::{read_path, read_some};

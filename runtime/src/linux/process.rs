@@ -10,13 +10,15 @@ use std::sync::{Arc, Mutex};
 
 use libc::{AT_BASE, AT_ENTRY, AT_PHDR, AT_PHNUM, PROT_EXEC, PROT_READ, PROT_WRITE};
 use weft_translator::address::PAGE_SIZE;
+use weft_translator::opt::Passes;
 use weft_translator::{Config, DirectCalls, EngineKind, GuestAddress, Locked, Translator};
 
 use super::abi::{self, Abi};
 use super::descriptors::{Hidden, Role};
 use super::load::{Loaded, load};
-use super::memory::Memory;
+use super::memory::{Memory, host_protection};
 use super::program::{Executable, Program};
+use super::root::Root;
 use super::start::{InitialStack, Layout};
 use super::thread::Thread;
 use super::{procfs, signal, syscall};
@@ -29,9 +31,11 @@ use crate::tools::{self, Tools};
 pub struct Settings {
     /// `None` picks the best engine for each program.
     pub engine: Option<EngineKind>,
+    pub passes: Passes,
     pub cache_size: Option<u32>,
+    pub root: Option<Root>,
     pub reports: tools::Requests,
-    /// The arguments that give another weft these settings.
+    /// The arguments that give another weft these settings. Empty if binfmt_misc started weft, as it will again.
     pub options: Vec<CString>,
 }
 
@@ -50,7 +54,9 @@ pub struct Launch {
 /// Why a sound program could not be started.
 #[derive(Debug, thiserror::Error)]
 pub enum LaunchError {
-    #[error("cannot map the code cache: {0}; allow executable memory, or raise `ulimit -v` or lower --cache-size")]
+    #[error(
+        "cannot map the code cache: {0}; pass `--engine interp` if this host forbids executable memory, or raise `ulimit -v`"
+    )]
     Cache(io::Error),
     #[error("cannot map its segments: {}; check that they fit the address space and `ulimit -v`", .0.description().unwrap_or("unknown error"))]
     Segments(Errno),
@@ -69,6 +75,10 @@ pub struct Process {
     pub layout_is_published: bool,
     /// Whether any page off the main stack has been both writable and executable.
     has_writable_code: AtomicBool,
+    /// Whether system calls ignore the top byte of an address.
+    accepts_tags: AtomicBool,
+    may_execute: bool,
+    pub root: Option<Root>,
     pub running_threads: AtomicUsize,
     /// Threads that have called `exit`, which are freed once they are gone.
     #[expect(clippy::vec_box, reason = "a thread cannot move")]
@@ -98,17 +108,26 @@ fn default_cache_size() -> u32 {
 pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infallible, LaunchError> {
     let Launch { program, path, mut stack, hidden, stacks } = launch;
     let abi = abi::of(program.main.image.isa);
+    let engine = match settings.engine {
+        Some(EngineKind::Mirror) | None if abi.is_host() => EngineKind::Mirror,
+        Some(EngineKind::Mirror) | None => EngineKind::Interp(Default::default()),
+        Some(other) => other,
+    };
+    let may_execute = !matches!(engine, EngineKind::Interp(_));
     let config = Config {
-        engine: settings.engine.unwrap_or(abi.best_engine()),
+        engine,
+        guest: abi.isa().guest(),
+        passes: settings.passes,
         cache_size: settings.cache_size.unwrap_or_else(default_cache_size),
         report_blocks: settings.reports.needs_blocks(),
         time_translation: settings.reports.stats,
         direct_calls: &DIRECT_CALLS,
     };
-    let memory = Memory::new(Tools::new(settings.reports, program.main.image.isa, &hidden));
+    let memory = Memory::new(Tools::new(settings.reports, program.main.image.isa, &hidden), may_execute);
     let translator = Translator::new(config, memory).map_err(LaunchError::Cache)?;
     let mut locked = translator.lock();
     own::set_cache(locked.extent());
+    locked.set_precise_faults(false);
     let memory = locked.memory();
 
     let main = load(&program.main, memory).map_err(LaunchError::Segments)?;
@@ -153,12 +172,17 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         layout_is_published: layout.publish(image_start..main.end),
         layout,
         has_writable_code: AtomicBool::new(has_writable_code),
+        accepts_tags: AtomicBool::new(false),
+        may_execute,
+        root: program.root,
         running_threads: AtomicUsize::new(1),
         exited_threads: Mutex::default(),
     };
     drop((program.interpreter, stack));
     let process: &'static Process = Box::leak(Box::new(process));
-    syscall::allow_direct_calls(&DIRECT_CALLS);
+    if abi.is_host() && !process.settings.reports.system_calls {
+        syscall::allow_direct_calls(&DIRECT_CALLS);
+    }
     process.review_direct_calls(&hidden);
 
     let mut vcpu = process.translator.new_vcpu();
@@ -189,7 +213,11 @@ fn heap_start(program: &Program, main: &Loaded, stack: &InitialStack) -> Range<u
 
 fn make_stack_executable(memory: &mut Memory) {
     let protection = PROT_READ | PROT_WRITE | PROT_EXEC;
-    let top_page = [memory.stack.end - PAGE_SIZE, PAGE_SIZE, (protection | libc::PROT_GROWSDOWN) as u64];
+    let top_page = [
+        memory.stack.end - PAGE_SIZE,
+        PAGE_SIZE,
+        (host_protection(protection, memory.may_execute) | libc::PROT_GROWSDOWN) as u64,
+    ];
     // SAFETY: the stack is the guest's. If the host refuses, only /proc shows a difference.
     let _ = unsafe { system_call(Sysno::mprotect, top_page) };
     memory.set_protection(memory.stack.clone(), protection);
@@ -213,6 +241,18 @@ fn c_string(path: PathBuf) -> CString {
 }
 
 impl Process {
+    pub fn host_protection(&self, protection: i32) -> i32 {
+        host_protection(protection, self.may_execute)
+    }
+
+    pub fn accepts_tags(&self) -> bool {
+        self.accepts_tags.load(Ordering::Relaxed)
+    }
+
+    pub fn set_accepts_tags(&self, accepts: bool) {
+        self.accepts_tags.store(accepts, Ordering::Relaxed);
+    }
+
     pub fn has_writable_code(&self) -> bool {
         self.has_writable_code.load(Ordering::Relaxed)
     }

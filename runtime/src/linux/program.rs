@@ -9,7 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::elf::{Defect, Image};
+use super::root::{self, Root};
+use crate::elf::{Defect, Image, Isa};
 use crate::host::{Errno, Sysno, address_of, errno, system_call};
 use crate::tools::Escaped;
 
@@ -17,6 +18,9 @@ use crate::tools::Escaped;
 const HEAD_SIZE: usize = 256;
 /// The kernel follows this many scripts that are each other's interpreter.
 const MAX_SCRIPTS: usize = 5;
+
+/// Where Debian's cross toolchain keeps its libraries for AArch64.
+const CROSS_ROOT: &str = "/usr/aarch64-linux-gnu";
 
 /// Why a file cannot run.
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +45,8 @@ pub enum Refusal {
     Elf(#[from] Defect),
     #[error("{}", InterpreterMessage(.0, .1))]
     Interpreter(PathBuf, Box<Refusal>),
+    #[error("install libc6-arm64-cross, or pass -L with a folder that has the guest's libraries")]
+    NoRoot,
     #[error("it is not for the same processor as the program; install the right one")]
     WrongInterpreter,
 }
@@ -55,6 +61,7 @@ impl fmt::Display for InterpreterMessage<'_> {
                 write!(out, "its interpreter {name} is missing, as the script has CRLF line ends; save it with LF")
             }
             Refusal::Missing => write!(out, "its interpreter {name} is missing; install it"),
+            Refusal::NoRoot => write!(out, "its interpreter {name} is missing; {}", self.1),
             other => write!(out, "its interpreter {name} cannot run: {other}"),
         }
     }
@@ -64,7 +71,7 @@ impl Refusal {
     /// What `execve` answers, or `None` where the kernel may be able to run what weft cannot.
     pub fn errno(&self) -> Option<Errno> {
         match self {
-            Self::Missing => Some(Errno::ENOENT),
+            Self::Missing | Self::NoRoot => Some(Errno::ENOENT),
             Self::NotRegular | Self::NotExecutable => Some(Errno::EACCES),
             Self::Open(errno) => Some(*errno),
             Self::BadScript | Self::Elf(Defect::Malformed(_) | Defect::Truncated(_)) => Some(Errno::ENOEXEC),
@@ -155,10 +162,12 @@ pub struct Program {
     pub interpreter: Option<Loadable>,
     /// What `#!` lines put before the script's path, which then replaces the first argument. Empty for an ELF file.
     pub script_arguments: Vec<OsString>,
+    /// Where the program finds its libraries, if not on the host.
+    pub root: Option<Root>,
 }
 
 impl Program {
-    pub fn resolve(mut executable: Executable) -> Result<Self, Refusal> {
+    pub fn resolve(mut executable: Executable, root: Option<&Root>) -> Result<Self, Refusal> {
         let mut script_arguments: Vec<OsString> = Vec::new();
         for _ in 0..=MAX_SCRIPTS {
             let blame = |cause| match script_arguments.first() {
@@ -167,11 +176,12 @@ impl Program {
             };
             match executable.format().map_err(blame)? {
                 Format::Elf(image) => {
-                    let interpreter = Self::interpreter_of(&image).map_err(blame)?;
-                    return Ok(Self { main: Loadable { executable, image }, interpreter, script_arguments });
+                    let root = Self::root_for(&image, root);
+                    let interpreter = Self::interpreter_of(&image, root.as_ref()).map_err(blame)?;
+                    return Ok(Self { main: Loadable { executable, image }, interpreter, script_arguments, root });
                 }
                 Format::Script { interpreter, argument } => {
-                    executable = Executable::open(interpreter.as_ref())
+                    executable = Executable::open(&root::resolve(root, interpreter.as_ref()))
                         .map_err(|cause| Refusal::Interpreter(interpreter.clone().into(), Box::new(cause)))?;
                     script_arguments.splice(..0, [interpreter].into_iter().chain(argument));
                 }
@@ -180,12 +190,32 @@ impl Program {
         Err(Refusal::TooManyScripts)
     }
 
-    fn interpreter_of(program: &Image) -> Result<Option<Loadable>, Refusal> {
+    /// A root for another processor is of no use to the host's own programs, which a guest may run. With none given, a
+    /// program that needs one gets the cross toolchain's.
+    fn root_for(program: &Image, given: Option<&Root>) -> Option<Root> {
+        let serves = |root: &Root| program.interpreter.as_ref().is_none_or(|path| root.find(path, true).is_some());
+        match (program.isa, given) {
+            (Isa::X86_64, _) => given.filter(|root| serves(root)).cloned(),
+            (_, Some(given)) => Some(given.clone()),
+            (Isa::Aarch64, None) => {
+                let is_missing = program.interpreter.as_ref().is_some_and(|path| !path.exists());
+                is_missing.then(|| Root(CROSS_ROOT.into())).filter(serves)
+            }
+        }
+    }
+
+    fn interpreter_of(program: &Image, root: Option<&Root>) -> Result<Option<Loadable>, Refusal> {
         let Some(path) = &program.interpreter else { return Ok(None) };
-        let loadable = Executable::open(path).and_then(|executable| match executable.format()? {
-            Format::Elf(image) if image.isa == program.isa => Ok(Loadable { executable, image }),
-            _ => Err(Refusal::WrongInterpreter),
-        });
-        loadable.map(Some).map_err(|cause| Refusal::Interpreter(path.clone(), Box::new(cause)))
+        let loadable =
+            Executable::open(&root::resolve(root, path)).and_then(|executable| match executable.format()? {
+                Format::Elf(image) if image.isa == program.isa => Ok(Loadable { executable, image }),
+                _ => Err(Refusal::WrongInterpreter),
+            });
+        loadable.map(Some).map_err(|cause| match cause {
+            Refusal::Missing if program.isa != Isa::X86_64 => {
+                Refusal::Interpreter(path.clone(), Box::new(Refusal::NoRoot))
+            }
+            cause => Refusal::Interpreter(path.clone(), Box::new(cause)),
+        })
     }
 }

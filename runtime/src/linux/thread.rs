@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use bytemuck::Pod;
+use weft_translator::guest::aarch64;
 use weft_translator::host::x64::thread::gs_base;
 use weft_translator::{GuestAddress, Stop, Trap, Vcpu};
 
@@ -35,6 +36,7 @@ pub struct Thread {
     /// The arguments of an `execve`. They are kept here because a `vfork` child that succeeds frees nothing.
     pub(super) exec_arguments: syscall::ExecArguments,
     releases_seen: u64,
+    has_used_wild_address: bool,
 }
 
 // SAFETY: only its own thread uses a `Thread` while that runs; another frees it afterwards.
@@ -60,6 +62,7 @@ impl Thread {
             gone: AtomicU32::new(0),
             exec_arguments: syscall::ExecArguments::default(),
             releases_seen: 0,
+            has_used_wild_address: false,
         });
         // SAFETY: the box keeps the processor in place, and every thread is detached before it is dropped.
         unsafe { process.translator.lock().attach(&thread.vcpu) };
@@ -87,6 +90,9 @@ impl Thread {
             // SAFETY: the thread is attached and bound, and `signal::receive` passes faults on.
             match unsafe { self.process.translator.run(&mut self.vcpu) } {
                 Stop::Trap(trap @ (Trap::SystemCall | Trap::LegacySystemCall)) => syscall::dispatch(self, trap),
+                Stop::Trap(Trap::CodeChanged) => {
+                    self.process.translator.lock().invalidate(aarch64::state::changed_code(&self.vcpu.cpu));
+                }
                 Stop::Trap(trap) => self.raise(self.process.abi.trap_fault(trap, &self.vcpu.cpu), Some(trap)),
                 Stop::Interrupted => self.deliver_signals(None),
                 Stop::Fault => self.handle_fault(),
@@ -107,6 +113,12 @@ impl Thread {
             if std::mem::replace(&mut self.releases_seen, releases) != releases {
                 return;
             }
+        }
+        if let Some(guest) = self.process.abi.guest_for_wild_addresses()
+            && fault.info.code == libc::SI_KERNEL
+            && !std::mem::replace(&mut self.has_used_wild_address, true)
+        {
+            return self.process.translator.lock().set_guest(guest);
         }
         self.raise(fault, None);
     }

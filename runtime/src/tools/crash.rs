@@ -37,7 +37,7 @@ pub fn report_crash(fault: &Fault, trap: Option<Trap>, cpu: &Cpu, abi: &dyn Abi)
     let length = linux::read_some(cpu.pc.0, &mut bytes);
     let bytes = &bytes[..abi.isa().instruction_length(&bytes[..length])];
     let hexadecimal: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-    let instruction = format!("{} ({})", abi.isa().disassemble(bytes, cpu.pc), hexadecimal.join(" "));
+    let instruction = format!("{} ({})", abi.isa().guest().disassemble(bytes, cpu.pc), hexadecimal.join(" "));
     let place = format!("{:?}, {}", cpu.pc, Locator::default().locate(cpu.pc));
 
     let info = &fault.info;

@@ -5,6 +5,7 @@ mod escape;
 mod locate;
 mod perf_map;
 mod stats;
+pub mod strace;
 mod trace;
 
 pub use crash::{report_crash, report_own_crash};
@@ -20,14 +21,27 @@ use crate::linux::{Hidden, Role, Thread};
 /// The reports that the user has asked for.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Requests {
-    pub trace: bool,
+    /// What a trace shows of each block. With none of these, there is no trace.
+    pub guest_code: bool,
+    pub bytecode: bool,
+    pub host_code: bool,
+    pub system_calls: bool,
     pub stats: bool,
     pub perf_map: bool,
 }
 
 impl Requests {
+    fn traces(self) -> bool {
+        self.guest_code || self.bytecode || self.host_code
+    }
+
+    /// Whether anything is written to the report's descriptor.
+    pub fn has_text(self) -> bool {
+        self.traces() || self.system_calls || self.stats
+    }
+
     pub fn needs_blocks(self) -> bool {
-        self.trace || self.perf_map
+        self.traces() || self.perf_map
     }
 }
 
@@ -64,8 +78,8 @@ impl Tools {
         if self.requests.perf_map {
             self.perf_map.add(block, &place, &hidden);
         }
-        if self.requests.trace && hidden.get(Role::Report).is_some() {
-            hidden.write(Role::Report, &trace::describe(block, &place, self.isa));
+        if self.requests.traces() && hidden.get(Role::Report).is_some() {
+            hidden.write(Role::Report, &trace::describe(block, &place, self.isa, self.requests));
         }
     }
 }

@@ -5,29 +5,37 @@ use std::fmt::Write;
 use weft_translator::BlockReport;
 use weft_translator::host::x64::disassemble;
 
+use super::Requests;
 use super::locate::Place;
 use crate::elf::Isa;
 
 /// The width of the guest's column.
 const COLUMN: usize = 58;
 
-pub fn describe(block: &BlockReport<'_>, place: &Place, isa: Isa) -> String {
-    let (guest_size, host_size) = (block.guest.len(), block.host.len());
-    let mut text = format!("block {} {place}: {guest_size} bytes became {host_size} at {}\n", block.pc, block.address);
-    for span in block.spans {
-        let bytes = &block.guest[(span.guest.start - block.pc) as usize..(span.guest.end - block.pc) as usize];
-        let mut guest = match bytes {
-            [] => String::new(),
-            _ => format!("{}  {}", span.guest.start, isa.disassemble(bytes, span.guest.start)),
-        };
-        let host = &block.host[span.host.start as usize..span.host.end as usize];
-        for instruction in disassemble(host, block.address.0 + u64::from(span.host.start)) {
-            let _ = writeln!(text, "  {:<COLUMN$} | {instruction}", std::mem::take(&mut guest));
-        }
-        if !guest.is_empty() {
-            let _ = writeln!(text, "  {guest:<COLUMN$} |");
-        }
+pub fn describe(block: &BlockReport<'_>, place: &Place, isa: Isa, show: Requests) -> String {
+    let mut text = format!("block {} {place}: {} bytes", block.pc, block.guest.len());
+    if !block.host.is_empty() {
+        let _ = write!(text, " became {} at {}", block.host.len(), block.address);
     }
     text.push('\n');
-    text
+    for span in block.spans {
+        let mut bytes = [0; 16];
+        let length = crate::linux::read_some(span.guest.start.0, &mut bytes);
+        let mut guest = match show.guest_code && !span.guest.is_empty() {
+            true => format!("{}  {}", span.guest.start, isa.guest().disassemble(&bytes[..length], span.guest.start)),
+            false => String::new(),
+        };
+        let host = block.host.get(span.host.start as usize..span.host.end as usize).filter(|_| show.host_code);
+        for instruction in disassemble(host.unwrap_or_default(), block.address.0 + u64::from(span.host.start)) {
+            let width = if show.guest_code { COLUMN } else { 0 };
+            let _ = writeln!(text, "  {:<width$} | {instruction}", std::mem::take(&mut guest));
+        }
+        if !guest.is_empty() {
+            let _ = writeln!(text, "  {guest}");
+        }
+    }
+    for lifted in block.bytecode.iter().filter(|_| show.bytecode) {
+        text.extend(lifted.display(Some(isa.guest())).to_string().lines().map(|line| format!("  {line}\n")));
+    }
+    text + "\n"
 }

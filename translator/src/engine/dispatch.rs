@@ -104,8 +104,13 @@ impl<M: GuestCode> Shared<M> {
     fn translate(&mut self, pc: GuestAddress, kind: EntryKind) -> Result<Entry, NoBlock> {
         let started = self.config.time_translation.then(Instant::now);
         let fetched = self.memory.fetch(pc, &mut self.fetched);
-        let source =
-            Source { pc, bytes: &self.fetched[..fetched.length], volatile: fetched.volatile, precise: self.precise };
+        let source = Source {
+            pc,
+            bytes: &self.fetched[..fetched.length],
+            volatile: fetched.volatile,
+            precise: self.precise,
+            guest: self.config.guest,
+        };
         self.arena.reset();
         self.draft.clear();
         self.draft.code.begin(self.cache.origin());

@@ -19,7 +19,7 @@ impl FrontEnd {
     /// Lifts one block and leaves it to the caller to optimize. Volatile code is checked only on entry, so its blocks
     /// end at the first instruction that could change it.
     pub fn lift(&mut self, source: Source<'_>, limits: Limits, block: &mut Block) -> Result<(), Truncated> {
-        self.optimizer.precise = source.precise;
+        (self.guest, self.optimizer.precise) = (source.guest, source.precise);
         let limits = Limits { end_at_store: source.volatile, ..limits };
         lift_block(self.guest, source.bytes, source.pc, limits, block).map_err(|_| Truncated)
     }

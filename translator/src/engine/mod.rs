@@ -109,6 +109,7 @@ pub(crate) struct Source<'a> {
     pub volatile: bool,
     /// Whether the flags must be exact at a fault.
     pub precise: bool,
+    pub guest: &'static dyn Guest,
 }
 
 /// The first instruction does not fit in [`Source::bytes`].
@@ -279,6 +280,12 @@ impl<M> Locked<'_, M> {
         if !std::mem::replace(&mut self.0.precise, precise) && precise && self.0.config.engine != EngineKind::Mirror {
             self.0.cache.invalidate_all();
         }
+    }
+
+    /// Lifts with another variant of the same instruction set from now on.
+    pub fn set_guest(&mut self, guest: &'static dyn Guest) {
+        self.0.config.guest = guest;
+        self.0.cache.invalidate_all();
     }
 
     /// The counts so far.

@@ -20,7 +20,12 @@ pub struct FaultDetails {
 }
 
 impl FaultDetails {
+    pub const PROTECTION: u64 = 13;
     pub const PAGE_FAULT: u64 = 14;
+
+    pub fn is_fetch(self) -> bool {
+        self.vector == Self::PAGE_FAULT && self.error_code & 0x10 != 0
+    }
 
     pub fn is_write(self) -> bool {
         self.vector == Self::PAGE_FAULT && self.error_code & 2 != 0

@@ -1,10 +1,12 @@
 //! What differs between the Linux ABIs of the guest instruction sets.
 
+mod aarch64;
 pub mod x86_64;
 
 use std::ffi::CStr;
 
-use weft_translator::{Cpu, EngineKind, GuestAddress, Trap};
+use weft_translator::guest::Guest;
+use weft_translator::{Cpu, GuestAddress, Trap};
 
 use super::Thread;
 use super::memory::Memory;
@@ -17,8 +19,10 @@ use crate::host::Outcome;
 pub trait Abi: Sync {
     fn isa(&self) -> Isa;
 
-    /// The engine that runs this instruction set by default.
-    fn best_engine(&self) -> EngineKind;
+    /// Whether flags and structures are laid out as the host's are.
+    fn is_host(&self) -> bool {
+        self.isa() == Isa::X86_64
+    }
 
     /// The name in `AT_PLATFORM`.
     fn platform(&self) -> &'static CStr;
@@ -27,7 +31,7 @@ pub trait Abi: Sync {
     fn describe_machine(&self, auxiliary: &mut Vec<[u64; 2]>, memory: &mut Memory) -> Outcome<()>;
 
     /// The text of /proc/cpuinfo, if the host's will not do.
-    fn cpu_information(&self) -> Option<String>;
+    fn cpu_information(&self, processors: usize) -> Option<String>;
 
     /// Sets the registers that a program starts with.
     fn start(&self, cpu: &mut Cpu, entry: GuestAddress, stack_pointer: u64) {
@@ -53,6 +57,12 @@ pub trait Abi: Sync {
     /// The signal that a trap raises.
     fn trap_fault(&self, trap: Trap, cpu: &Cpu) -> Fault;
 
+    /// How to lift the guest's code once it has used an address that is not canonical on the host, if such an address
+    /// can be valid.
+    fn guest_for_wild_addresses(&self) -> Option<&'static dyn Guest> {
+        None
+    }
+
     /// How many bytes under the stack pointer a signal frame leaves alone.
     fn red_zone(&self) -> u64;
 
@@ -72,5 +82,6 @@ pub trait Abi: Sync {
 pub fn of(isa: Isa) -> &'static dyn Abi {
     match isa {
         Isa::X86_64 => &x86_64::X86_64,
+        Isa::Aarch64 => &aarch64::Arm64,
     }
 }

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGTRAP};
 use weft_translator::guest::x86::state::*;
 use weft_translator::host::x64::extended::{self, ExtendedState, LEGACY_SIZE};
-use weft_translator::{Cpu, EngineKind, GuestAddress, Trap};
+use weft_translator::{Cpu, GuestAddress, Trap};
 
 use super::Abi;
 use crate::elf::Isa;
@@ -74,10 +74,6 @@ impl Abi for X86_64 {
         Isa::X86_64
     }
 
-    fn best_engine(&self) -> EngineKind {
-        EngineKind::Mirror
-    }
-
     fn platform(&self) -> &'static CStr {
         c"x86_64"
     }
@@ -95,7 +91,7 @@ impl Abi for X86_64 {
         Ok(())
     }
 
-    fn cpu_information(&self) -> Option<String> {
+    fn cpu_information(&self, _: usize) -> Option<String> {
         None
     }
 

@@ -22,7 +22,7 @@ impl Fault {
 
     /// A general protection fault, or a signal frame that cannot be written or read.
     pub fn protection() -> Self {
-        Self::new(libc::SIGSEGV, libc::SI_KERNEL, 0, 13)
+        Self::new(libc::SIGSEGV, libc::SI_KERNEL, 0, FaultDetails::PROTECTION)
     }
 
     pub fn single_step(next: GuestAddress) -> Self {

@@ -34,10 +34,24 @@ pub(super) fn architecture(thread: &mut Thread, call: &mut Call) -> Outcome {
 
 pub(super) fn process(thread: &mut Thread, call: &mut Call) -> Outcome {
     const SET_SYSCALL_USER_DISPATCH: i32 = 59;
+    const SET_TAGGED_ADDRESSES: i32 = 55;
+    const GET_TAGGED_ADDRESSES: i32 = 56;
     const GET_AUXV: i32 = 0x4155_5856;
     match call.arguments[0] as i32 {
         // The kernel would judge each call by where weft makes it from.
         SET_SYSCALL_USER_DISPATCH => Err(Errno::EINVAL),
+        request @ (SET_TAGGED_ADDRESSES | GET_TAGGED_ADDRESSES)
+            if thread.process.abi.guest_for_wild_addresses().is_some() =>
+        {
+            match (request, &call.arguments[1..5]) {
+                (GET_TAGGED_ADDRESSES, [0, 0, 0, 0]) => Ok(thread.process.accepts_tags().into()),
+                (SET_TAGGED_ADDRESSES, &[enable @ (0 | 1), 0, 0, 0]) => {
+                    thread.process.set_accepts_tags(enable == 1);
+                    Ok(0)
+                }
+                _ => Err(Errno::EINVAL),
+            }
+        }
         GET_AUXV if !thread.process.layout_is_published => Err(Errno::EINVAL),
         _ => call.pass(thread),
     }

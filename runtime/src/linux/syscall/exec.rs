@@ -13,6 +13,7 @@ use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_NOCTTY, O_NONBLOCK};
 use super::Call;
 use crate::host::{Errno, Outcome, Sysno, address_of, errno, system_call};
 use crate::linux::descriptors::set_close_on_exec;
+use crate::linux::process::Process;
 use crate::linux::procfs::open_at;
 use crate::linux::program::{Executable, Program, Refusal};
 use crate::linux::{Role, Thread, user};
@@ -63,7 +64,7 @@ pub(super) fn execute(thread: &mut Thread, call: &mut Call) -> Outcome {
     if flags & !(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW) != 0 {
         return Err(Errno::EINVAL);
     }
-    let file = match check(directory, call.arguments[index], flags)? {
+    let file = match check(thread.process, directory, call.arguments[index], flags)? {
         Some(file) => file,
         None => {
             thread.exec_arguments.strings.extend(call.paths.iter_mut().filter_map(Option::take));
@@ -83,11 +84,14 @@ pub(super) fn execute(thread: &mut Thread, call: &mut Call) -> Outcome {
 }
 
 /// Returns the file if weft can run it, and `None` if only the kernel may be able to.
-fn check(directory: u64, path: u64, flags: i32) -> Outcome<Option<File>> {
+fn check(process: &Process, directory: u64, path: u64, flags: i32) -> Outcome<Option<File>> {
+    if process.settings.options.is_empty() {
+        return Ok(None);
+    }
     let path = user::read_path(path)?;
     let checked = open(directory, &path, flags).map_err(Executable::refusal).and_then(|file| {
         let copy = file.try_clone().map_err(|error| Refusal::Open(errno(error)))?;
-        Ok((file, Program::resolve(Executable::check(copy)?)?))
+        Ok((file, Program::resolve(Executable::check(copy)?, process.settings.root.as_ref())?))
     });
     let (file, program) = match checked {
         Ok(checked) => checked,

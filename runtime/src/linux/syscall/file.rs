@@ -1,9 +1,11 @@
 //! Calls on paths and descriptors: /proc/self shows the guest, and weft's own descriptors stay out of sight.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 
-use super::Call;
 use super::row::{Argument, Follow};
+use super::{Call, convert};
 use crate::host::{Errno, Outcome, Sysno, address_of, system_call};
 use crate::linux::procfs::{self, Special};
 use crate::linux::{Role, Thread, user};
@@ -51,19 +53,32 @@ pub(super) fn resolve_path(thread: &Thread, call: &mut Call, index: usize, follo
     if call.special == Some(Special::Exe) && call.follows(follow) {
         let kept = thread.hidden.get(Role::Program).and_then(|kept| CString::new(format!("/proc/self/fd/{kept}")).ok());
         call.replace_path(index, kept.unwrap_or_else(|| thread.process.program_path.clone()));
+    } else if let Some(root) = &thread.process.root
+        && let Some(inside) = root.find(Path::new(OsStr::from_bytes(path.as_bytes())), call.follows(follow))
+        && let Ok(inside) = CString::new(inside.into_os_string().into_vec())
+    {
+        call.replace_path(index, inside);
     }
 }
 
 pub(super) fn open(thread: &mut Thread, call: &mut Call) -> Outcome {
-    let descriptor = call.pass(thread)?;
-    if let Some(special) = call.special {
-        let flags = call.arguments[call.path_index() + 1];
-        let flags = if call.row.number == Sysno::openat2 { user::read(flags)? } else { flags };
-        if let Err(errno) = procfs::opened(thread.process, special, descriptor, flags as i32) {
-            // SAFETY: the guest never learns of this descriptor.
-            let _ = unsafe { system_call(Sysno::close, [descriptor]) };
-            return Err(errno);
+    let mut flags = call.arguments[call.path_index() + 1];
+    let how =
+        (call.row.number == Sysno::openat2).then(|| convert::open_how(thread, flags, call.arguments[3])).transpose()?;
+    if let Some(how) = &how {
+        (flags, call.arguments[2]) = (how[0], how.as_ptr() as u64);
+        // These flags give the path a root or a limit of the guest's own choosing.
+        if how[2] != 0 {
+            call.arguments[1] = call.original[1];
         }
+    }
+    let descriptor = call.pass(thread)?;
+    if let Some(special) = call.special
+        && let Err(errno) = procfs::opened(thread.process, special, descriptor, flags as i32)
+    {
+        // SAFETY: the guest never learns of this descriptor.
+        let _ = unsafe { system_call(Sysno::close, [descriptor]) };
+        return Err(errno);
     }
     Ok(descriptor)
 }

@@ -9,7 +9,7 @@ use weft_translator::address::PAGE_SIZE;
 
 use super::Call;
 use crate::host::{Errno, Outcome, Sysno, address_of_mut, own, system_call};
-use crate::linux::memory::{Memory, host_protection, pages};
+use crate::linux::memory::{Memory, pages};
 use crate::linux::process::{invalidate, is_writable_code, release};
 use crate::linux::{Thread, procfs};
 
@@ -43,7 +43,10 @@ pub(super) fn map(thread: &mut Thread, call: &mut Call) -> Outcome {
     let access = || unsafe { system_call(Sysno::fcntl, [descriptor, libc::F_GETFL as u64]) };
     let is_aliased = flags & libc::MAP_TYPE != MAP_PRIVATE
         || flags & MAP_ANONYMOUS == 0 && access().is_ok_and(|access| access as i32 & libc::O_ACCMODE != libc::O_RDONLY);
-    call.arguments[2] = host_protection(protection) as u64;
+    call.arguments[2] = thread.process.host_protection(protection) as u64;
+    if !thread.process.abi.is_host() {
+        call.arguments[3] &= !(libc::MAP_32BIT as u64);
+    }
     let mut locked = thread.process.translator.lock();
     let start = call.pass(thread)?;
     replace(thread, &mut locked, pages(start, length), protection, is_aliased);
@@ -71,7 +74,7 @@ pub(super) fn protect(thread: &mut Thread, call: &mut Call) -> Outcome {
     if own::overlaps(&range) {
         return Err(Errno::ENOMEM);
     }
-    call.arguments[2] = host_protection(protection) as u64;
+    call.arguments[2] = thread.process.host_protection(protection) as u64;
     let mut locked = thread.process.translator.lock();
     // Other threads can write as soon as the call is made.
     if protection & PROT_WRITE != 0 && address == range.start {

@@ -2,6 +2,7 @@
 
 mod clone;
 mod control;
+mod convert;
 mod exec;
 mod file;
 mod memory;
@@ -14,14 +15,15 @@ use std::sync::atomic::Ordering;
 
 pub use exec::ExecArguments;
 pub use memory::is_mapped;
-pub use row::Row;
-use row::{Argument, Handling, Size};
+pub use row::{Argument, Row, RowCache};
+use row::{Handling, Size};
 use weft_translator::{DirectCalls, Trap};
 
 use super::memory::pages;
 use super::procfs::Special;
-use super::{Thread, user};
-use crate::host::{Errno, Outcome};
+use super::{Role, Thread, user};
+use crate::host::{Errno, Outcome, Sysno};
+use crate::tools::strace;
 
 /// A system call's argument registers.
 pub type Arguments = [u64; 6];
@@ -45,10 +47,18 @@ const JUST_RETURN: Errno = Errno::ERESTARTNOHAND;
 pub fn dispatch(thread: &mut Thread, trap: Trap) {
     let abi = thread.process.abi;
     let (row, arguments) = abi.enter_system_call(&mut thread.vcpu.cpu, trap);
-    let outcome = row
-        .ok_or(Errno::ENOSYS)
-        .and_then(|row| Call { row, arguments, original: arguments, special: None, paths: [None, None] }.make(thread));
-    log::trace!("{}{arguments:x?} = {outcome:x?}", row.map_or("unknown", |row| row.number.name()));
+    let line = thread.process.settings.reports.system_calls.then(|| strace::describe_call(row, &arguments));
+    let may_not_return = |row: &Row| {
+        matches!(row.number, Sysno::exit | Sysno::exit_group | Sysno::execve | Sysno::execveat | Sysno::rt_sigreturn)
+    };
+    if let Some(line) = line.clone().filter(|_| row.is_some_and(may_not_return)) {
+        thread.hidden.write(Role::Report, &(line + &strace::describe_outcome(None)));
+    }
+    let call = row.map(|row| Call { row, arguments, original: arguments, special: None, paths: [None, None] });
+    let outcome = call.ok_or(Errno::ENOSYS).and_then(|mut call| call.make(thread));
+    if let Some(line) = line.filter(|_| outcome != Err(JUST_RETURN)) {
+        thread.hidden.write(Role::Report, &(line + &strace::describe_outcome(Some(outcome))));
+    }
     let cpu = &mut thread.vcpu.cpu;
     match outcome {
         Ok(result) => cpu.ints[abi.result_register()] = result,
@@ -60,6 +70,10 @@ pub fn dispatch(thread: &mut Thread, trap: Trap) {
 
 impl Call {
     fn make(&mut self, thread: &mut Thread) -> Outcome {
+        let is_host = thread.process.abi.is_host();
+        if !is_host {
+            convert::convert_values(thread, self);
+        }
         for (index, argument) in self.row.arguments() {
             match argument {
                 // A number that is never valid gets the kernel's own answer for a closed descriptor.
@@ -73,9 +87,14 @@ impl Call {
                 _ => {}
             }
         }
-        match self.row.handling {
-            Handling::Pass => self.pass(thread),
-            Handling::Function(handler) => handler(thread, self),
+        if is_host { Self::handle(thread, self) } else { convert::with_host_structures(thread, self, Self::handle) }
+    }
+
+    fn handle(thread: &mut Thread, call: &mut Self) -> Outcome {
+        match call.row.handling {
+            Handling::Convert(handler) if !thread.process.abi.is_host() => handler(thread, call),
+            Handling::Pass | Handling::Convert(_) => call.pass(thread),
+            Handling::Function(handler) => handler(thread, call),
             Handling::Refuse => Err(Errno::ENOSYS),
         }
     }
@@ -107,6 +126,11 @@ impl Call {
             _ if address == 0 => {}
             Size::Bytes(length) => prepare(address, length.into()),
             Size::Counted { argument, each } => prepare(address, count(argument).saturating_mul(each.into())),
+            Size::Status => prepare(address, size_of::<libc::stat>() as u64),
+            Size::Event => prepare(address, size_of::<libc::epoll_event>() as u64),
+            Size::Events(argument) => {
+                prepare(address, count(argument).saturating_mul(size_of::<libc::epoll_event>() as u64))
+            }
             Size::Vectors(argument) => vectors(address, count(argument)),
             Size::Message => message(address),
             Size::Messages(argument) => (0..count(argument).min(MAX_VECTORS))
@@ -117,7 +141,7 @@ impl Call {
 
 /// Lets translated code make each call that weft would only pass on.
 pub fn allow_direct_calls(allowed: &DirectCalls) {
-    for row in table::ROWS.iter().filter(|row| matches!(row.handling, Handling::Pass)) {
+    for row in table::ROWS.iter().filter(|row| matches!(row.handling, Handling::Pass | Handling::Convert(_))) {
         let has_path = row.arguments().any(|(_, argument)| matches!(argument, Argument::Path(_)));
         allowed[row.number.id() as usize].store(u8::from(!has_path), Ordering::Relaxed);
     }

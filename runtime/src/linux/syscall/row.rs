@@ -1,5 +1,7 @@
 //! The shape of a row in the system call table.
 
+use std::sync::atomic::{AtomicU16, Ordering};
+
 use super::Call;
 use super::table::ROWS;
 use crate::host::{Outcome, Sysno};
@@ -14,6 +16,12 @@ pub enum Size {
     Counted { argument: u8, each: u8 },
     /// An array of `iovec`, as long as another argument says, and the buffers that it names.
     Vectors(u8),
+    /// A `stat`.
+    Status,
+    /// An `epoll_event`.
+    Event,
+    /// An array of `epoll_event`, as long as another argument says.
+    Events(u8),
     /// A `msghdr`, and all that it names.
     Message,
     /// An array of `mmsghdr`, as long as another argument says.
@@ -40,6 +48,8 @@ pub enum Argument {
     Unused,
     /// A number, an id or flags that fit 32 bits.
     Number,
+    /// `O_` flags.
+    OpenFlags,
     /// A file offset, or another number that takes 64 bits on the host.
     Wide,
     /// An address that the kernel does not read through.
@@ -63,6 +73,8 @@ pub enum Handling {
     /// The host does it.
     Pass,
     Function(fn(&mut Thread, &mut Call) -> Outcome),
+    /// The host does it, if the guest has the host's ABI.
+    Convert(fn(&mut Thread, &mut Call) -> Outcome),
     /// A translator cannot honour it, so the guest is told that the kernel lacks it.
     Refuse,
 }
@@ -104,7 +116,8 @@ impl Row {
         ROWS.iter().find(|row| row.number.name() == name)
     }
 
-    pub(super) fn arguments(&self) -> impl Iterator<Item = (usize, Argument)> {
+    /// Each argument, with its position.
+    pub fn arguments(&self) -> impl Iterator<Item = (usize, Argument)> {
         self.arguments.iter().copied().take_while(|&argument| argument != Argument::Unused).enumerate()
     }
 
@@ -115,6 +128,24 @@ impl Row {
             Argument::Wide | Argument::Address => false,
             _ => true,
         })
+    }
+}
+
+/// The rows of another ABI's numbers, each found by its name when it is first used.
+pub struct RowCache([AtomicU16; 512]);
+
+impl RowCache {
+    pub const fn new() -> Self {
+        Self([const { AtomicU16::new(0) }; _])
+    }
+
+    pub fn get(&self, number: usize, name: impl FnOnce() -> Option<&'static str>) -> Option<&'static Row> {
+        // Each slot holds one more than the host's number.
+        let slot = self.0.get(number)?;
+        if slot.load(Ordering::Relaxed) == 0 {
+            slot.store(Row::named(name()?)?.number.id() as u16 + 1, Ordering::Relaxed);
+        }
+        Row::numbered(usize::from(slot.load(Ordering::Relaxed)) - 1)
     }
 }
 

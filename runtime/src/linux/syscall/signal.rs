@@ -22,7 +22,11 @@ pub(super) fn set_action(thread: &mut Thread, call: &mut Call) -> Outcome {
         Some(new) => actions.set(signal as i32, new)?,
         None => actions.get(signal as i32)?,
     };
+    let handles_faults = actions.handles_faults();
     drop(actions);
+    if handles_faults {
+        thread.process.translator.lock().set_precise_faults(true);
+    }
     thread.write_optional(old, &previous).map(|()| 0)
 }
 

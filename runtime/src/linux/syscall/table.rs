@@ -1,10 +1,13 @@
-//! The system call table: each call's arguments, and what weft does about it. A row with no `=>` goes to the host.
+//! The system call table: each call's arguments, and what weft does about it. A row with no `=>` goes to the host,
+//! and so does one with a `convert` function when the guest has the host's ABI.
 //!
 //! A number with no row is refused, so that a call newer than weft cannot map code or start a thread behind its back.
 
-use super::row::Argument::{self, Address, Descriptor as Fd, Directory as Dir, NewDescriptor, Number as N, Text, Wide};
+use super::row::Argument::{
+    self, Address, Descriptor as Fd, Directory as Dir, NewDescriptor, Number as N, OpenFlags, Text, Wide,
+};
 use super::row::{Follow, Handling, Row, Size};
-use super::{clone, control, exec, file, memory, signal};
+use super::{clone, control, convert, exec, file, memory, signal};
 use crate::host::Sysno;
 
 const PATH: Argument = Argument::Path(Follow::Always);
@@ -56,12 +59,12 @@ const fn scatters(count: u8) -> Argument {
 }
 
 /// An argument that a command decides the meaning of. No `ioctl` can name a larger structure.
-const ANY: Argument = writes(1 << 14);
+pub(super) const ANY: Argument = writes(1 << 14);
 const INT: u16 = 4;
 const LONG: u16 = 8;
 const TIME: u16 = 16;
 const INTERVAL: u16 = 32;
-const STAT: u16 = 144;
+const STATUS: Argument = Argument::Output(Size::Status);
 const STATFS: u16 = 120;
 const USAGE: u16 = 144;
 const LIMIT: u16 = 16;
@@ -72,11 +75,12 @@ const SIGNAL_EVENT: u16 = 64;
 const DESCRIPTOR_SET: Argument = writes_buffer(0);
 const TIMEX: u16 = 208;
 const QUEUE: u16 = 64;
-const EVENT: u8 = 12;
+const EVENTS: Argument = Argument::Output(Size::Events(2));
 
 macro_rules! rows {
     (@handling) => { Handling::Pass };
     (@handling refused) => { Handling::Refuse };
+    (@handling convert :: $function:ident) => { Handling::Convert(convert::$function) };
     (@handling $module:ident :: $function:ident) => { Handling::Function($module::$function) };
     ($($name:ident($($argument:expr),*) $(=> $($handler:ident)::+)?;)*) => {
         &[$(Row::new(Sysno::$name, &[$($argument),*], rows!(@handling $($($handler)::+)?))),*]
@@ -104,7 +108,7 @@ pub(super) const ROWS: &[Row] = rows! {
     getdents(Fd, writes_buffer(2), Wide) => file::list;
     getdents64(Fd, writes_buffer(2), N) => file::list;
     ioctl(Fd, N, ANY);
-    fcntl(Fd, N, ANY);
+    fcntl(Fd, N, ANY) => convert::control_file;
     flock(Fd, N);
     fsync(Fd);
     fdatasync(Fd);
@@ -118,29 +122,29 @@ pub(super) const ROWS: &[Row] = rows! {
     cachestat(Fd, reads(16), writes(40), N);
 
     // Descriptors.
-    open(path_to_open(1), N, N) => file::open;
-    openat(Dir, path_to_open(2), N, N) => file::open;
+    open(path_to_open(1), OpenFlags, N) => file::open;
+    openat(Dir, path_to_open(2), OpenFlags, N) => file::open;
     openat2(Dir, PATH, reads_buffer(3), N) => file::open;
     creat(PATH, N);
     name_to_handle_at(Dir, path_if(4), writes(136), writes(LONG), N);
-    open_by_handle_at(Fd, reads(136), N);
+    open_by_handle_at(Fd, reads(136), OpenFlags);
     close(Fd);
     close_range(NewDescriptor, NewDescriptor, N) => file::close_range;
     dup(Fd);
     dup2(Fd, NewDescriptor) => file::duplicate;
     dup3(Fd, NewDescriptor, N) => file::duplicate;
     pipe(writes(2 * INT));
-    pipe2(writes(2 * INT), N);
+    pipe2(writes(2 * INT), OpenFlags);
     eventfd(N);
     eventfd2(N, N);
     memfd_create(Text, N);
     memfd_secret(N);
 
     // Files and folders.
-    stat(PATH, writes(STAT));
-    lstat(LINK, writes(STAT));
-    fstat(Fd, writes(STAT));
-    newfstatat(Dir, path_unless(3), writes(STAT), N);
+    stat(PATH, STATUS);
+    lstat(LINK, STATUS);
+    fstat(Fd, STATUS);
+    newfstatat(Dir, path_unless(3), STATUS, N);
     statx(Dir, path_unless(2), N, N, writes(256));
     statfs(PATH, writes(STATFS));
     fstatfs(Fd, writes(STATFS));
@@ -203,7 +207,7 @@ pub(super) const ROWS: &[Row] = rows! {
     inotify_init1(N);
     inotify_add_watch(Fd, PATH, N);
     inotify_rm_watch(Fd, N);
-    fanotify_init(N, N);
+    fanotify_init(N, OpenFlags);
     fanotify_mark(Fd, N, Wide, Dir, PATH);
 
     // Mounts.
@@ -235,10 +239,10 @@ pub(super) const ROWS: &[Row] = rows! {
     pselect6(N, DESCRIPTOR_SET, DESCRIPTOR_SET, DESCRIPTOR_SET, writes(TIME), reads(16)) => signal::wait_with_mask;
     epoll_create(N);
     epoll_create1(N);
-    epoll_ctl(Fd, N, Fd, reads(EVENT as u16));
-    epoll_wait(Fd, writes_array(2, EVENT), N, N);
-    epoll_pwait(Fd, writes_array(2, EVENT), N, N, reads(SIGNAL_SET), N) => signal::wait_with_mask;
-    epoll_pwait2(Fd, writes_array(2, EVENT), N, reads(TIME), reads(SIGNAL_SET), N) => signal::wait_with_mask;
+    epoll_ctl(Fd, N, Fd, Argument::Input(Size::Event));
+    epoll_wait(Fd, EVENTS, N, N);
+    epoll_pwait(Fd, EVENTS, N, N, reads(SIGNAL_SET), N) => signal::wait_with_mask;
+    epoll_pwait2(Fd, EVENTS, N, reads(TIME), reads(SIGNAL_SET), N) => signal::wait_with_mask;
     io_setup(N, writes(LONG));
     io_destroy(Address);
     io_submit(Address, N, reads_array(1, 8));
@@ -418,7 +422,7 @@ pub(super) const ROWS: &[Row] = rows! {
     time(writes(LONG));
     gettimeofday(writes(TIME), writes(8));
     settimeofday(reads(TIME), reads(8));
-    clock_gettime(N, writes(TIME));
+    clock_gettime(N, writes(TIME)) => convert::read_clock;
     clock_settime(N, reads(TIME));
     clock_getres(N, writes(TIME));
     clock_adjtime(N, writes(TIMEX));
@@ -443,7 +447,7 @@ pub(super) const ROWS: &[Row] = rows! {
     semget(N, N, N);
     semop(N, reads_array(2, 6), N);
     semtimedop(N, reads_array(2, 6), N, reads(TIME));
-    semctl(N, N, N, ANY);
+    semctl(N, N, N, ANY) => convert::control_semaphores;
     msgget(N, N);
     msgsnd(N, reads(LONG), N, N);
     msgrcv(N, ANY, N, Wide, N);
@@ -456,7 +460,7 @@ pub(super) const ROWS: &[Row] = rows! {
     mq_getsetattr(Fd, reads(QUEUE), writes(QUEUE));
 
     // The system as a whole.
-    uname(writes(390));
+    uname(writes(390)) => convert::system_name;
     sysinfo(writes(112));
     getrandom(writes_buffer(1), N, N);
     sethostname(reads_buffer(1), N);

@@ -2,9 +2,9 @@
 
 mod assembler;
 pub(crate) mod cpuid;
+mod disassembly;
 pub(crate) mod escape;
 pub(crate) mod estimate;
-mod disassembly;
 pub mod extended;
 pub(crate) mod primitives;
 pub mod thread;

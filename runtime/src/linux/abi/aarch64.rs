@@ -1,0 +1,261 @@
+//! The Linux ABI of AArch64 programs.
+
+use std::ffi::CStr;
+use std::fmt::Write;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytemuck::{Pod, Zeroable};
+use libc::{AT_HWCAP, AT_HWCAP2, PROT_EXEC, PROT_READ, PROT_WRITE, SIGBUS, SIGILL, SIGSEGV, SIGTRAP};
+use weft_translator::address::PAGE_SIZE;
+use weft_translator::guest::Guest;
+use weft_translator::guest::aarch64::state::{self, SP, TPIDR_EL0, X0, X8, X29, X30};
+use weft_translator::guest::aarch64::{Aarch64, features};
+use weft_translator::{Cpu, GuestAddress, Trap};
+
+use super::Abi;
+use crate::elf::Isa;
+use crate::host::{Errno, FaultDetails, Outcome, Sysno, system_call};
+use crate::linux::memory::{Memory, pages};
+use crate::linux::signal::{self, AlternateStack, Delivery, Fault, Info, Restored, SA_RESTORER};
+use crate::linux::syscall::{Arguments, Row, RowCache};
+use crate::linux::{Thread, user};
+
+/// A signal frame up to its list of records.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Frame {
+    info: Info,
+    flags: u64,
+    link: u64,
+    alternate_stack: AlternateStack,
+    mask: u64,
+    padding: [u64; 16],
+    fault_address: u64,
+    /// `x0` to `x30`, and the stack pointer.
+    general: [u64; 32],
+    pc: u64,
+    pstate: u64,
+    alignment: u64,
+}
+
+/// The record of the floating-point registers, after its header.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct FloatRecord {
+    status: u32,
+    control: u32,
+    vectors: [[u8; 16]; 32],
+}
+
+/// Each record starts with a magic number and its size.
+type RecordHeader = [u32; 2];
+const FLOAT_HEADER: RecordHeader = [0x4650_8001, 528];
+const SYNDROME_HEADER: RecordHeader = [0x4553_5201, 16];
+const RECORD_SPACE: u64 = 4096;
+const AT_MINSIGSTKSZ: u64 = 51;
+const AT_HWCAP3: u64 = 29;
+const AT_HWCAP4: u64 = 30;
+
+/// `nop; mov x8, #139; svc #0`. Unwinders know a signal frame by the last two, and look one instruction back.
+const RETURN_CODE: [u32; 3] = [0xd503_201f, 0xd280_1168, 0xd400_0001];
+/// Where handlers return to.
+static RETURN_ADDRESS: AtomicU64 = AtomicU64::new(0);
+static ROWS: RowCache = RowCache::new();
+
+pub struct Arm64;
+
+impl Abi for Arm64 {
+    fn isa(&self) -> Isa {
+        Isa::Aarch64
+    }
+
+    fn platform(&self) -> &'static CStr {
+        c"aarch64"
+    }
+
+    fn describe_machine(&self, auxiliary: &mut Vec<[u64; 2]>, memory: &mut Memory) -> Outcome<()> {
+        auxiliary.retain(|pair| ![libc::AT_SYSINFO_EHDR, AT_HWCAP3, AT_HWCAP4].contains(&pair[0]));
+        for [key, value] in auxiliary {
+            match *key {
+                AT_HWCAP => *value = features::HWCAP,
+                AT_HWCAP2 => *value = features::HWCAP2,
+                AT_MINSIGSTKSZ => *value = size_of::<Frame>() as u64 + RECORD_SPACE + 32,
+                _ => {}
+            }
+        }
+        let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64;
+        // SAFETY: the mapping is new, and the code fits it.
+        let page = unsafe {
+            let page = system_call(Sysno::mmap, [0, PAGE_SIZE, (PROT_READ | PROT_WRITE) as u64, flags, u64::MAX])?;
+            *(page as *mut [u32; 3]) = RETURN_CODE;
+            system_call(Sysno::mprotect, [page, PAGE_SIZE, PROT_READ as u64])?;
+            page
+        };
+        memory.set_protection(pages(page, PAGE_SIZE), PROT_EXEC);
+        RETURN_ADDRESS.store(page + 4, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn cpu_information(&self, processors: usize) -> Option<String> {
+        let names: Vec<_> = features::FEATURES.iter().map(|feature| feature.0).collect();
+        let field = |shift: u32, bits: u32| features::MIDR >> shift & ((1 << bits) - 1);
+        let mut text = String::new();
+        for processor in 0..processors {
+            let bogomips = features::COUNTER_FREQUENCY / 500_000;
+            let _ =
+                writeln!(text, "processor\t: {processor}\nBogoMIPS\t: {bogomips}.00\nFeatures\t: {}", names.join(" "));
+            let _ = writeln!(text, "CPU implementer\t: {:#04x}\nCPU architecture: 8", field(24, 8));
+            let _ = writeln!(text, "CPU variant\t: {:#x}\nCPU part\t: {:#05x}", field(20, 4), field(4, 12));
+            let _ = writeln!(text, "CPU revision\t: {}\n", field(0, 4));
+        }
+        Some(text)
+    }
+
+    fn start(&self, cpu: &mut Cpu, entry: GuestAddress, stack_pointer: u64) {
+        (cpu.pc, cpu.ints[SP]) = (entry, stack_pointer);
+        state::set_nzcv(cpu, 0);
+    }
+
+    fn stack_pointer(&self) -> usize {
+        SP
+    }
+
+    fn thread_pointer(&self) -> usize {
+        TPIDR_EL0
+    }
+
+    fn result_register(&self) -> usize {
+        X0
+    }
+
+    fn enter_system_call(&self, cpu: &mut Cpu, _: Trap) -> (Option<&'static Row>, Arguments) {
+        state::clear_exclusive(cpu);
+        let number = cpu.ints[X8] as u32 as usize;
+        let row = ROWS.get(number, || {
+            Some(match syscalls::aarch64::Sysno::new(number)?.name() {
+                "fstatat" => "newfstatat",
+                name => name,
+            })
+        });
+        let mut arguments: Arguments = std::array::from_fn(|index| cpu.ints[X0 + index]);
+        if row.is_some_and(|row| row.number == Sysno::clone) {
+            arguments.swap(3, 4);
+        }
+        (row, arguments)
+    }
+
+    fn system_call_length(&self) -> u64 {
+        4
+    }
+
+    fn trap_fault(&self, trap: Trap, cpu: &Cpu) -> Fault {
+        const ILL_ILLOPC: i32 = 1;
+        match trap {
+            Trap::Breakpoint => Fault::new(SIGTRAP, libc::TRAP_BRKPT, cpu.pc.0, 0),
+            Trap::Misaligned => Fault::new(SIGBUS, libc::BUS_ADRALN, cpu.pc.0, 0),
+            _ => Fault::new(SIGILL, ILL_ILLOPC, cpu.pc.0, 0),
+        }
+    }
+
+    fn guest_for_wild_addresses(&self) -> Option<&'static dyn Guest> {
+        Some(&Aarch64::TAGGED)
+    }
+
+    fn red_zone(&self) -> u64 {
+        0
+    }
+
+    fn least_signal_stack(&self) -> u64 {
+        5120
+    }
+
+    fn push_signal_frame(&self, thread: &mut Thread, delivery: &Delivery) -> Outcome<()> {
+        let Delivery { mut info, details, action, saved, stack_top, stack_limit: _ } = *delivery;
+        let frame_record = stack_top.wrapping_sub(16) & !15;
+        let records = frame_record.wrapping_sub(RECORD_SPACE);
+        let address = records.wrapping_sub(size_of::<Frame>() as u64);
+        // Arm has no fault of its own for an address that is far out of range.
+        if (info.number, info.code, details.vector) == (SIGSEGV, libc::SI_KERNEL, FaultDetails::PROTECTION) {
+            info.code = signal::SEGV_MAPERR;
+        }
+
+        let cpu = &thread.vcpu.cpu;
+        let frame = Frame {
+            info,
+            alternate_stack: saved.alternate_stack,
+            mask: saved.mask,
+            fault_address: details.address,
+            general: std::array::from_fn(|register| cpu.ints[X0 + register]),
+            pc: cpu.pc.0,
+            pstate: state::nzcv(cpu),
+            ..Frame::zeroed()
+        };
+        let float = FloatRecord {
+            status: state::fpsr(cpu),
+            control: state::fpcr(cpu),
+            vectors: cpu.vectors.map(u128::to_le_bytes),
+        };
+        let mut bytes =
+            [bytemuck::bytes_of(&frame), bytemuck::bytes_of(&FLOAT_HEADER), bytemuck::bytes_of(&float)].concat();
+        if details.vector == FaultDetails::PAGE_FAULT {
+            bytes.extend(bytemuck::bytes_of(&SYNDROME_HEADER));
+            bytes.extend(syndrome(&info, details).to_le_bytes());
+        }
+        bytes.extend([0; size_of::<RecordHeader>()]);
+        thread.write_bytes(address, &bytes)?;
+        thread.write(frame_record, &[cpu.ints[X29], cpu.ints[X30]])?;
+
+        let cpu = &mut thread.vcpu.cpu;
+        cpu.pc = GuestAddress(action.handler);
+        cpu.ints[X0] = info.number as u64;
+        if action.has(libc::SA_SIGINFO) {
+            (cpu.ints[X0 + 1], cpu.ints[X0 + 2]) = (address, address + size_of::<Info>() as u64);
+        }
+        (cpu.ints[SP], cpu.ints[X29]) = (address, frame_record);
+        cpu.ints[X30] =
+            if action.flags & SA_RESTORER == 0 { RETURN_ADDRESS.load(Ordering::Relaxed) } else { action.restorer };
+        state::clear_exclusive(cpu);
+        Ok(())
+    }
+
+    fn pop_signal_frame(&self, thread: &mut Thread) -> Outcome<Restored> {
+        let cpu = &mut thread.vcpu.cpu;
+        let address = Some(cpu.ints[SP]).filter(|address| address.is_multiple_of(16)).ok_or(Errno::EFAULT)?;
+        let frame: Frame = user::read(address)?;
+        let float = find_float_record(address + size_of::<Frame>() as u64)?;
+        cpu.ints[X0..=SP].copy_from_slice(&frame.general);
+        cpu.pc = GuestAddress(frame.pc);
+        cpu.vectors = float.vectors.map(u128::from_le_bytes);
+        state::set_nzcv(cpu, frame.pstate);
+        state::set_fpcr(cpu, float.control);
+        state::set_fpsr(cpu, float.status);
+        Ok(Restored { mask: frame.mask, alternate_stack: frame.alternate_stack })
+    }
+
+    fn registers(&self, cpu: &Cpu) -> Vec<(String, u64)> {
+        let general = (X0..=X30).map(|register| (format!("x{register}"), cpu.ints[register]));
+        general
+            .chain([("sp".into(), cpu.ints[SP]), ("pc".into(), cpu.pc.0), ("nzcv".into(), state::nzcv(cpu))])
+            .collect()
+    }
+}
+
+/// The exception syndrome of an abort from user mode at the last level of the page table.
+fn syndrome(info: &Info, details: FaultDetails) -> u64 {
+    const LONG_INSTRUCTION: u64 = 1 << 25;
+    let class = if details.is_fetch() { 0x20 } else { 0x24 };
+    let status = if (info.number, info.code) == (SIGSEGV, signal::SEGV_ACCERR) { 0x0f } else { 0x07 };
+    class << 26 | LONG_INSTRUCTION | u64::from(details.is_write()) << 6 | status
+}
+
+fn find_float_record(records: u64) -> Outcome<FloatRecord> {
+    let mut offset = 0;
+    while offset < RECORD_SPACE {
+        match user::read(records + offset)? {
+            FLOAT_HEADER => return user::read(records + offset + size_of::<RecordHeader>() as u64),
+            SYNDROME_HEADER => offset += u64::from(SYNDROME_HEADER[1]),
+            _ => break,
+        }
+    }
+    Err(Errno::EFAULT)
+}
