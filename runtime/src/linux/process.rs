@@ -78,6 +78,8 @@ pub struct Process {
     /// Whether system calls ignore the top byte of an address.
     accepts_tags: AtomicBool,
     may_execute: bool,
+    /// Whether the guest has the instructions that use protection keys, which are not lifted.
+    pub has_protection_keys: bool,
     pub root: Option<Root>,
     pub running_threads: AtomicUsize,
     /// Threads that have called `exit`, which are freed once they are gone.
@@ -174,6 +176,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         has_writable_code: AtomicBool::new(has_writable_code),
         accepts_tags: AtomicBool::new(false),
         may_execute,
+        has_protection_keys: engine == EngineKind::Mirror,
         root: program.root,
         running_threads: AtomicUsize::new(1),
         exited_threads: Mutex::default(),

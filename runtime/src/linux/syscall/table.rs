@@ -292,7 +292,7 @@ pub(super) const ROWS: &[Row] = rows! {
     mlockall(N) => memory::lock_all;
     munlockall();
     mseal(Address, N, N);
-    pkey_alloc(N, N);
+    pkey_alloc(N, N) => control::allocate_key;
     pkey_free(N);
     mbind(Address, N, N, reads(128), N, N);
     set_mempolicy(N, reads(128), N);
