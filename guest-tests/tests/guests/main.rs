@@ -1,0 +1,61 @@
+//! Runs guest programs under the `weft` command, as one named test for each program, ISA and engine.
+//!
+//! ```text
+//! cargo test -p weft-guest-tests                       everything
+//! cargo test -p weft-guest-tests aarch64-jit           one ISA and engine
+//! cargo test -p weft-guest-tests case::signal_storm    one program, everywhere
+//! ```
+//!
+//! The tests build weft in their own profile, unless `WEFT_BINARY` names one. `scripts/test` installs the compilers
+//! and programs that they need.
+
+mod bad_files;
+mod build;
+mod cases;
+mod command;
+mod pairs;
+mod process;
+mod programs;
+mod reports;
+
+use libtest_mimic::{Arguments, Trial};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// A test that fails by panicking.
+fn trial(name: String, body: impl FnOnce() + Send + 'static) -> Trial {
+    let is_known_failure = pairs::KNOWN_FAILURES.iter().any(|start| name.starts_with(start));
+    let test = Trial::test(name, || {
+        body();
+        Ok(())
+    });
+    test.with_ignored_flag(is_known_failure)
+}
+
+/// One test for each of the functions, named for it. With a first argument, they all take that pair.
+macro_rules! trials {
+    ($group:literal: $($function:ident),* $(,)?) => {
+        [$(crate::trial(format!("{}::{}", $group, stringify!($function)), $function)),*]
+    };
+    ($pair:ident, $group:literal: $($function:ident),* $(,)?) => {
+        [$(crate::trial(format!("{}::{}::{}", $pair, $group, stringify!($function)), move || $function($pair))),*]
+    };
+}
+use trials;
+
+fn main() {
+    // The summary repeats each message, so only its place is missing there.
+    std::panic::set_hook(Box::new(|panic| panic.location().into_iter().for_each(|at| eprintln!("failed at {at}"))));
+    // Many guests die of signals on purpose.
+    setrlimit(Resource::Core, Rlimit { current: Some(0), ..getrlimit(Resource::Core) }).unwrap();
+
+    let mut trials = cases::native_trials();
+    trials.extend(command::trials());
+    trials.extend(bad_files::trials());
+    for &pair in pairs::PAIRS {
+        trials.extend(cases::trials(pair));
+        trials.extend(programs::trials(pair));
+        trials.extend(command::pair_trials(pair));
+        trials.extend(reports::trials(pair));
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit();
+}

@@ -1,0 +1,99 @@
+//! The guest ISAs, and the engines that serve each.
+
+use std::fmt;
+
+use crate::build;
+use crate::process::Run;
+
+/// Every test that is not about one ISA or engine runs on each of these.
+#[rustfmt::skip]
+pub const PAIRS: &[Pair] = &[
+    Pair { isa: Isa::X86_64, engine: "mirror" },
+    Pair { isa: Isa::X86_64, engine: "interp" },
+    Pair { isa: Isa::Aarch64, engine: "interp" },
+];
+
+/// The tests whose names start with one of these fail because of a fault in weft, so they are reported as ignored.
+pub const KNOWN_FAILURES: &[&str] = &[
+    // The comparison of volatile code with its source makes unaligned loads.
+    "x86_64-mirror::case::alignment_flag",
+    "x86_64-mirror::program::java",
+    // A push is assumed not to write code.
+    "x86_64-mirror::case::code_patches_itself",
+    // String instructions cannot use `gs`.
+    "x86_64-mirror::case::gs_segment",
+    // Unmasked x87 exceptions raise no signal.
+    "x86_64-interp::case::fp_trap",
+    // The trap flag does not step the guest.
+    "x86_64-interp::case::trap_flag",
+    // Protection keys can be allocated, but `rdpkru` is not lifted.
+    "x86_64-interp::program::node",
+];
+
+/// A guest ISA.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isa {
+    X86_64,
+    Aarch64,
+}
+
+impl Isa {
+    /// The ISA that runs natively.
+    pub const HOST: Self = Self::X86_64;
+
+    /// Its name in GNU target triples, and in the names of cases that are for it alone.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::Aarch64 => "aarch64",
+        }
+    }
+
+    /// Its name in Debian and in Go.
+    pub fn debian_name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "amd64",
+            Self::Aarch64 => "arm64",
+        }
+    }
+}
+
+/// An ISA and an engine that runs it.
+#[derive(Clone, Copy)]
+pub struct Pair {
+    pub isa: Isa,
+    pub engine: &'static str,
+}
+
+impl Pair {
+    /// `weft` with this engine, waiting for more options and a program.
+    pub fn weft(self) -> Run {
+        self.subcommand(&[])
+    }
+
+    /// The same, with some words before the options.
+    pub fn subcommand(self, words: &[&str]) -> Run {
+        weft().args(words).args(["--engine", self.engine])
+    }
+
+    /// `weft` with this engine and the ISA's Debian root.
+    pub fn rooted(self) -> Run {
+        if self.isa == Isa::HOST { self.weft() } else { self.weft().arg("-L").arg(build::root(self.isa)) }
+    }
+
+    /// The same with a program of that root, waiting for its arguments.
+    pub fn installed(self, program: &str) -> Run {
+        self.rooted().arg(build::root(self.isa).join(program.trim_start_matches('/')))
+    }
+}
+
+impl fmt::Display for Pair {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}-{}", self.isa.name(), self.engine)
+    }
+}
+
+/// `weft`, with no arguments yet.
+pub fn weft() -> Run {
+    Run::new(build::weft())
+}
