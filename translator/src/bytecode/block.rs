@@ -164,12 +164,15 @@ pub struct Block {
     pub float_rules: FloatRules,
     /// The ops in order. The one at index `n` defines `Value::of_op(n)`.
     pub ops: Vec<Op>,
+    /// Bit `n` is set if a guest that goes on from the block's `n`th instruction overwrites the flags unread. A fault
+    /// there need not leave them exact. Only the optimizer can tell, and only before it forwards their reads.
+    pub unread_flags: u128,
     pool: Vec<u128>,
 }
 
 impl Block {
     pub(super) fn reset(&mut self, start: GuestAddress, float_rules: FloatRules) {
-        (self.start, self.end, self.float_rules) = (start, start, float_rules);
+        (self.start, self.end, self.float_rules, self.unread_flags) = (start, start, float_rules, 0);
         self.ops.clear();
         self.pool.clear();
     }

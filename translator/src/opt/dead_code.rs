@@ -14,10 +14,10 @@ pub(super) struct Sweep<'a> {
 }
 
 impl<'a> Sweep<'a> {
-    pub fn new(passes: Passes, precise: bool, exits: FlagsNeeded<'a>, demand: &'a mut Vec<u16>, block: &Block) -> Self {
+    pub fn new(passes: Passes, hidden: u128, exits: FlagsNeeded<'a>, demand: &'a mut Vec<u16>, block: &Block) -> Self {
         demand.clear();
         demand.resize(block.ops.len(), if passes.contains(Passes::DEAD_CODE) { 0 } else { ALL });
-        Self { passes, flags: LiveFlags::new(precise, exits), overwritten: Overwritten::default(), demand }
+        Self { passes, flags: LiveFlags::new(block, hidden, exits), overwritten: Overwritten::default(), demand }
     }
 
     /// What the op at `index` becomes, unless it goes. The ops after it have been visited.

@@ -21,13 +21,22 @@ pub(super) fn replaced_flag(op: &Op) -> Option<u64> {
 pub(super) struct LiveFlags<'a> {
     /// The bits of the flags register that may be read from here on.
     pub live: u16,
-    precise: bool,
+    /// The instructions, by number, in which a fault is no reason to keep the flags.
+    hidden: u128,
+    /// Those found so far that start with no flag live.
+    pub unread: u128,
+    /// The number of the current instruction.
+    instruction: u32,
     exits: FlagsNeeded<'a>,
 }
 
 impl<'a> LiveFlags<'a> {
-    pub fn new(precise: bool, exits: FlagsNeeded<'a>) -> Self {
-        Self { live: ALL, precise, exits }
+    pub fn new(block: &Block, hidden: u128, exits: FlagsNeeded<'a>) -> Self {
+        Self { live: ALL, hidden, unread: 0, instruction: (block.instructions().count() as u32).wrapping_sub(1), exits }
+    }
+
+    fn instruction_bit(&self) -> u128 {
+        1_u128.checked_shl(self.instruction).unwrap_or(0)
     }
 
     /// Goes back from after `op` to before it, given the flags that are wanted of its result. Gives those that are
@@ -38,7 +47,10 @@ impl<'a> LiveFlags<'a> {
         if effects.any(Effects::EXITS) {
             let after = if effects.any(Effects::ENDS) { 0 } else { self.live };
             self.live = after | op.target().map_or(ALL, |target| (self.exits)(target) as u16);
-        } else if self.precise && block.can_fault(op) {
+        } else if op.opcode == Opcode::Instruction {
+            self.unread |= if self.live == 0 { self.instruction_bit() } else { 0 };
+            self.instruction = self.instruction.wrapping_sub(1);
+        } else if block.can_fault(op) && self.hidden & self.instruction_bit() == 0 {
             self.live = ALL;
         }
         let (words, wanted) = match (op.opcode, op.register()) {

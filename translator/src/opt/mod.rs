@@ -1,6 +1,6 @@
 //! The optimizer.
 //!
-//! Translation time matters as much as the result, so there are just two sweeps. [`Optimizer::simplify`] goes forward
+//! Translation time matters as much as the result, so there are just two kinds of sweep. [`Optimizer::simplify`] goes forward
 //! and offers each op to every pass that rewrites. [`Optimizer::prune`] goes backward and removes what nothing
 //! needs. Each pass has a switch in [`Passes`], and debug builds verify the block after each sweep.
 
@@ -116,13 +116,16 @@ impl Optimizer {
 
     /// Runs every pass on a block whose exits all need the flags.
     pub fn optimize(&mut self, block: &mut Block) {
+        if !self.precise {
+            self.prune_lifted(block, &|_| flag::ALL);
+        }
         self.simplify(block);
         self.prune(block, &|_| flag::ALL);
     }
 
-    /// Runs every pass on blocks whose exits may name each other. `outside` speaks for the other targets.
-    pub fn optimize_region(&mut self, blocks: &mut [Block], outside: FlagsNeeded<'_>) {
-        blocks.iter_mut().for_each(|block| self.simplify(block));
+    /// Runs every pass on blocks whose exits may name each other. `outside` speaks for the other targets. It gives the
+    /// flags that each block needs on entry.
+    pub fn optimize_region(&mut self, blocks: &mut [Block], outside: FlagsNeeded<'_>) -> &[u64] {
         let mut entry_flags = std::mem::take(&mut self.entry_flags);
         entry_flags.clear();
         entry_flags.resize(blocks.len(), 0);
@@ -141,10 +144,14 @@ impl Optimizer {
             let start = blocks[index].start;
             let mut block = std::mem::take(&mut blocks[index]);
             blocks[index].start = start;
-            self.prune(&mut block, &|target| needed(blocks, &entry_flags, target));
+            let exits = |target| needed(blocks, &entry_flags, target);
+            self.prune_lifted(&mut block, &exits);
+            self.simplify(&mut block);
+            self.prune(&mut block, &exits);
             blocks[index] = block;
         }
         self.entry_flags = entry_flags;
+        &self.entry_flags
     }
 
     /// The forward sweep. It renumbers the block's values.
@@ -153,19 +160,35 @@ impl Optimizer {
         debug_assert_eq!(block.verify(), Ok(()), "after simplifying to\n{block}");
     }
 
-    /// The backward sweep, which leaves `nop`s. It gives the flags that the block needs on entry.
-    pub fn prune(&mut self, block: &mut Block, exits: FlagsNeeded<'_>) -> u64 {
-        let mut sweep = dead_code::Sweep::new(self.passes, self.precise, exits, &mut self.demand, block);
+    /// The backward sweep, which leaves `nop`s. A guest can restart after a fault, so this keeps the flags there
+    /// unless [`prune_lifted`](Self::prune_lifted) has found that they would not be read.
+    pub fn prune(&mut self, block: &mut Block, exits: FlagsNeeded<'_>) {
+        self.sweep_back(block, block.unread_flags, exits);
+    }
+
+    /// The backward sweep of a block that has not been simplified, in which every read of the flags is still a `get`.
+    /// It also finds [`Block::unread_flags`].
+    pub fn prune_lifted(&mut self, block: &mut Block, exits: FlagsNeeded<'_>) {
+        block.unread_flags = self.sweep_back(block, self.hidden_when_lifted(), exits);
+    }
+
+    fn hidden_when_lifted(&self) -> u128 {
+        if self.precise { 0 } else { u128::MAX }
+    }
+
+    fn sweep_back(&mut self, block: &mut Block, hidden: u128, exits: FlagsNeeded<'_>) -> u128 {
+        let mut sweep = dead_code::Sweep::new(self.passes, hidden, exits, &mut self.demand, block);
         for index in (0..block.ops.len()).rev() {
             block.ops[index] = sweep.visit(block, index).unwrap_or(Op::NOP);
         }
         debug_assert_eq!(block.verify(), Ok(()), "after pruning to\n{block}");
-        sweep.flags.live.into()
+        sweep.flags.unread
     }
 
-    /// What [`prune`](Self::prune) would give, without changing the block.
+    /// The flags that a block which has not been simplified needs on entry.
     pub fn flags_needed(&mut self, block: &Block, exits: FlagsNeeded<'_>) -> u64 {
-        let mut sweep = dead_code::Sweep::new(self.passes, self.precise, exits, &mut self.demand, block);
+        let hidden = self.hidden_when_lifted();
+        let mut sweep = dead_code::Sweep::new(self.passes, hidden, exits, &mut self.demand, block);
         (0..block.ops.len()).rev().for_each(|index| _ = sweep.visit(block, index));
         sweep.flags.live.into()
     }

@@ -79,6 +79,22 @@ fn a_comparison_and_its_branch_become_one_op() {
 }
 
 #[test]
+fn a_fault_keeps_only_the_flags_that_a_restart_would_read() {
+    let around_a_store = |reads_afterwards: bool| {
+        optimized(0, |b| {
+            b.set(FLAGS, b.flags_sub(I32, b.get(0), 1));
+            let branch = || b.exit_if(b.condition(Condition::Less, b.get(FLAGS)), ELSEWHERE);
+            (!reads_afterwards).then(branch);
+            b.instruction(START + 1, 1);
+            b.store(I64, b.get(2), 0);
+            reads_afterwards.then(branch);
+        })
+    };
+    assert_eq!(around_a_store(true), "get flags_sub set get store exit_if_compare");
+    assert_eq!(around_a_store(false), "get exit_if_compare get store");
+}
+
+#[test]
 fn an_increment_keeps_the_old_carry_only_for_a_reader() {
     let increment = |b: &Builder<'_>| {
         let carry = b.condition(Condition::Below, b.get(FLAGS));
