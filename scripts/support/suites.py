@@ -31,7 +31,9 @@ class Test:
 
 
 def _whole_output(outcome: host.Outcome) -> Checks:
-    return {"output": outcome.output.decode(errors="replace").strip()} if outcome.status == 0 else {}
+    # Addresses differ from run to run.
+    output = re.sub(r"\b0x[0-9a-f]{10,12}\b", "ADDRESS", outcome.output.decode(errors="replace"))
+    return {"output": output.strip()} if outcome.status == 0 else {}
 
 
 def _output_lines(outcome: host.Outcome) -> Checks:

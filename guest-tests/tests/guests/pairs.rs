@@ -26,8 +26,6 @@ pub const KNOWN_FAILURES: &[&str] = &[
     "x86_64-interp::case::fp_trap",
     // The trap flag does not step the guest.
     "x86_64-interp::case::trap_flag",
-    // Protection keys can be allocated, but `rdpkru` is not lifted.
-    "x86_64-interp::program::node",
 ];
 
 /// A guest ISA.
