@@ -222,7 +222,7 @@ struct InsideFlag(*const AtomicU32);
 unsafe impl Send for InsideFlag {}
 
 /// The most guest bytes that one block is made from.
-const MAX_SOURCE: usize = 1024;
+pub(crate) const MAX_SOURCE: usize = 1024;
 
 impl<M: GuestCode> Translator<M> {
     /// Sets up an engine and an empty cache. Fails if the host will not map the cache.

@@ -8,7 +8,7 @@ use super::Assist;
 use super::marks::{Mark, Saved, Shape};
 use super::operand::Rewriter;
 use super::routines::Routines;
-use super::scan::{Class, Decoded, Targets};
+use super::scan::{Class, Decoded, Offsets, Scan};
 use crate::cache::{Action, Draft, DraftEntry, DraftExit, EntryKind};
 use crate::engine::Source;
 use crate::engine::vcpu::offsets;
@@ -59,30 +59,26 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    pub fn block(mut self, kind: EntryKind, instructions: &[Decoded<'_>], targets: &Targets) {
+    pub fn block(mut self, kind: EntryKind, scan: &Scan<'_>) {
         self.prologue(kind);
-        let mut reachable = true;
+        let is_ordinary = !self.source.volatile && !self.step;
         let mut checked_until = self.pc;
-        for (index, decoded) in instructions.iter().enumerate() {
-            self.pc = decoded.pc();
-            let offset = self.guest_offset();
-            if self.source.volatile {
-                if self.pc == checked_until {
-                    checked_until = self.check_bytes(&instructions[index..]);
-                }
-            } else if !self.step && (targets.backward.contains(offset) || targets.forward.contains(offset)) {
-                self.label(targets.backward.contains(offset));
-                reachable = true;
+        let mut rest = &scan.instructions[..];
+        while let Some(decoded) = rest.first() {
+            let offset = self.guest_offset() as usize;
+            if self.source.volatile && self.pc == checked_until {
+                checked_until = self.check_bytes(rest);
+            } else if is_ordinary && scan.targets.contains(offset) {
+                self.label(scan.loop_heads.contains(offset));
             }
-            if reachable {
-                self.instruction(decoded);
-                reachable = decoded.class.falls_through();
-            } else {
-                self.mark(Shape::Inside);
+            if is_ordinary && decoded.is_verbatim() {
+                rest = self.copy_run(rest, &scan.targets);
+                continue;
             }
-            self.pc = decoded.next_pc();
+            self.instruction(decoded);
+            (self.pc, rest) = (decoded.next_pc(), &rest[1..]);
         }
-        if reachable {
+        if scan.instructions.last().is_none_or(|last| last.class.falls_through()) {
             self.mark(Shape::Inside);
             self.jump(Branch::Jump, self.pc);
         }
@@ -94,6 +90,25 @@ impl<'a> Emitter<'a> {
         }
         // A block that only jumps to another's call still belongs to its page.
         self.draft.guest = self.source.pc..self.pc.max(self.source.pc + 1);
+    }
+
+    /// Copies the first instruction, and those after it up to one that is rewritten or branched to. Returns the rest.
+    fn copy_run<'b, 'c>(&mut self, mut instructions: &'b [Decoded<'c>], targets: &Offsets) -> &'b [Decoded<'c>] {
+        self.mark(Shape::Start);
+        let start = self.guest_offset() as usize;
+        let mut end = start;
+        while let [decoded, rest @ ..] = instructions {
+            let length = decoded.bytes.len() as u32;
+            (end, instructions) = (end + length as usize, rest);
+            if !rest.first().is_some_and(Decoded::is_verbatim) || targets.contains(end) {
+                break;
+            }
+            let Mark { host, guest, .. } = self.last_mark;
+            self.add_mark(Mark { host: host + length, guest: guest + length, shape: Shape::Start, saved: 0 });
+        }
+        self.draft.code.bytes(&self.source.bytes[start..end]);
+        self.pc = self.source.pc + end as u64;
+        instructions
     }
 
     fn guest_offset(&self) -> u32 {
@@ -112,7 +127,10 @@ impl<'a> Emitter<'a> {
             Shape::StartBelowStack if self.source.volatile => Shape::InsideBelowStack,
             shape => shape,
         };
-        let mark = Mark { host: self.draft.code.offset(), guest: self.guest_offset(), shape, saved };
+        self.add_mark(Mark { host: self.draft.code.offset(), guest: self.guest_offset(), shape, saved });
+    }
+
+    fn add_mark(&mut self, mark: Mark) {
         self.draft.map.push(mark.pack(self.last_mark));
         self.last_mark = mark;
     }
@@ -125,10 +143,11 @@ impl<'a> Emitter<'a> {
 
     /// Reloads every saved register.
     pub fn restore(&mut self) {
-        for register in (0..16).filter(|register| self.saved >> register & 1 != 0) {
+        while self.saved != 0 {
+            let register = self.saved.trailing_zeros() as usize;
+            self.saved &= self.saved - 1;
             emit!(self.draft.code; gs mov Rq(register as u8), [offsets::int(register)]);
         }
-        self.saved = 0;
     }
 
     /// Opens a way in whose prologue started at `prologue` and ends here.

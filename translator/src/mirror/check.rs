@@ -31,20 +31,23 @@ impl Emitter<'_> {
         self.save(RAX);
         self.save(RCX);
         let saved = self.saved;
-        let width = 1 << expected.len().min(8).ilog2();
         let mut mismatches = smallvec::SmallVec::<[u32; 16]>::new();
-        // The last piece overlaps the one before, so that no load goes past the run.
-        for start in (0..expected.len()).step_by(width).map(|start| start.min(expected.len() - width)) {
+        // Loads are aligned, as the guest may have turned the alignment check on. Shifts drop the bytes on either side.
+        for word in (self.pc.0 & !7..end.0).step_by(8) {
             self.mark(Shape::Inside);
+            let (from, to) = (word.max(self.pc.0), end.0.min(word + 8));
+            let (before, after) = ((from - word) as i32 * 8, (word + 8 - to) as i32 * 8);
+            self.draft.code.bytes(&[0x48, 0xa1]); // mov rax, [word]
+            self.draft.code.bytes(&word.to_le_bytes());
+            if after != 0 {
+                emit!(self.draft.code; mov ecx, after; shlx rax, rax, rcx);
+            }
+            if before + after != 0 {
+                emit!(self.draft.code; mov ecx, before + after; shrx rax, rax, rcx);
+            }
             let mut value = [0; 8];
-            value[..width].copy_from_slice(&expected[start..start + width]);
-            self.draft.code.bytes(match width {
-                8 => &[0x48, 0xa1],                   // mov rax, [address]
-                4 => &[0xa1],                         // mov eax, [address]
-                2 => &[0xb8, 0, 0, 0, 0, 0x66, 0xa1], // mov eax, 0; mov ax, [address]
-                _ => &[0xb8, 0, 0, 0, 0, 0xa0],       // mov eax, 0; mov al, [address]
-            });
-            self.draft.code.bytes(&(self.pc + start as u64).0.to_le_bytes());
+            let bytes = &expected[(from - self.pc.0) as usize..(to - self.pc.0) as usize];
+            value[..bytes.len()].copy_from_slice(bytes);
             let negated = self.routines.guard_bias().wrapping_sub(u64::from_le_bytes(value));
             emit!(self.draft.code; mov rcx, QWORD negated as i64; lea rcx, [rcx + rax]);
             mismatches.push(self.guard());

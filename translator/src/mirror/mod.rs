@@ -18,7 +18,6 @@ use self::block::Emitter;
 use self::marks::marks;
 use self::operand::Rewriter;
 use self::routines::Routines;
-use self::scan::Targets;
 use crate::GuestAddress;
 use crate::cache::{Action, Cache, Draft, EntryKind};
 use crate::engine::{DirectCalls, Engine, Landmarks, Recovered, Source, Span, Truncated, Vcpu};
@@ -52,7 +51,6 @@ impl From<Assist> for Action {
 pub(crate) struct Mirror {
     routines: Routines,
     rewriter: Rewriter,
-    targets: Targets,
     decoder_options: u32,
 }
 
@@ -61,10 +59,7 @@ impl Mirror {
         let is_amd = cpuid::is_amd();
         let (routines, landmarks) = Routines::install(cache, direct_calls, is_amd);
         let decoder_options = if is_amd { DecoderOptions::AMD } else { DecoderOptions::NONE };
-        (
-            Box::new(Self { routines, rewriter: Rewriter::default(), targets: Targets::default(), decoder_options }),
-            landmarks,
-        )
+        (Box::new(Self { routines, rewriter: Rewriter::default(), decoder_options }), landmarks)
     }
 }
 
@@ -77,12 +72,8 @@ impl Engine for Mirror {
         arena: &Bump,
         draft: &mut Draft,
     ) -> Result<(), Truncated> {
-        let instructions = scan::scan(source, kind, self.decoder_options, cache, arena, &mut self.targets)?;
-        Emitter::new(draft, &self.routines, &mut self.rewriter, source, kind, arena).block(
-            kind,
-            &instructions,
-            &self.targets,
-        );
+        let scan = scan::scan(source, kind, self.decoder_options, cache, arena)?;
+        Emitter::new(draft, &self.routines, &mut self.rewriter, source, kind, arena).block(kind, &scan);
         Ok(())
     }
 

@@ -82,9 +82,8 @@ impl Emitter<'_> {
         bytes.extend([0x48 | rex & 3, 0x8b, rest[1] & 0xc7]);
         bytes.extend_from_slice(&rest[2..]);
         let pc = decoded.next_pc().0.wrapping_sub(bytes.len() as u64);
-        let Ok(load) = Decoded::next(&mut Decoder::with_ip(64, &bytes, pc, 0), &bytes) else {
-            unreachable!("the operand was decoded once already")
-        };
+        let mut load = Decoded::empty();
+        load.decode(&mut Decoder::with_ip(64, &bytes, pc, 0), &bytes).expect("the operand was decoded once already");
         let kept = self.saved;
         self.relocate(&load);
         self.saved &= !kept;

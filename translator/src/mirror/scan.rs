@@ -1,15 +1,14 @@
 //! Decodes guest bytes and decides where a mirrored block ends.
 //!
-//! A block runs on past conditional branches and calls, and past a jump where an earlier branch leads to the next
-//! instruction. It thus keeps the layout that the guest's compiler chose, and costs few trips to the dispatcher.
+//! A block runs on past conditional branches and calls. It thus keeps the layout that the guest's compiler chose, and
+//! costs few trips to the dispatcher.
 
 use bumpalo::Bump;
 use bumpalo::collections::Vec;
 use iced_x86::{Code, Decoder, DecoderError, FlowControl, Instruction, Mnemonic, Register};
 
 use crate::cache::{Cache, EntryKind};
-use crate::collections::SmallSet;
-use crate::engine::{Source, Truncated};
+use crate::engine::{MAX_SOURCE, Source, Truncated};
 use crate::{GuestAddress, Trap};
 
 /// What translation must do about an instruction.
@@ -39,6 +38,7 @@ pub(super) enum Class {
 }
 
 impl Class {
+    #[inline]
     fn of(instruction: &Instruction) -> Self {
         match instruction.flow_control() {
             FlowControl::Next => match instruction.mnemonic() {
@@ -80,14 +80,18 @@ impl Class {
         instruction.op0_kind() == iced_x86::OpKind::NearBranch64
     }
 
-    /// Whether the next instruction in memory can run next.
+    /// Whether the block goes on to the next instruction in memory.
     pub fn falls_through(self) -> bool {
-        !matches!(self, Self::Jump | Self::IndirectJump | Self::Return) && !self.leaves_block()
-    }
-
-    /// Whether the block must end here.
-    fn leaves_block(self) -> bool {
-        matches!(self, Self::Signal | Self::SystemCall | Self::Cpuid | Self::Trap(_))
+        !matches!(
+            self,
+            Self::Jump
+                | Self::IndirectJump
+                | Self::Return
+                | Self::Signal
+                | Self::SystemCall
+                | Self::Cpuid
+                | Self::Trap(_)
+        )
     }
 }
 
@@ -101,18 +105,29 @@ pub(super) struct Decoded<'a> {
 }
 
 impl<'a> Decoded<'a> {
-    /// Decodes the next instruction of `decoder`, which reads `source`.
-    pub fn next(decoder: &mut Decoder<'_>, source: &'a [u8]) -> Result<Self, Truncated> {
+    pub fn empty() -> Self {
+        Self { instruction: Instruction::default(), bytes: &[], class: Class::Plain, relative_at: 0 }
+    }
+
+    /// Becomes the next instruction of `decoder`, which reads `source`, unless that is cut short. Instructions are
+    /// large, so they are decoded in place.
+    #[inline]
+    pub fn decode(&mut self, decoder: &mut Decoder<'_>, source: &'a [u8]) -> Option<&Self> {
         let start = decoder.position();
-        let instruction = decoder.decode();
-        if instruction.is_invalid() && decoder.last_error() == DecoderError::NoMoreBytes {
-            return Err(Truncated);
+        decoder.decode_out(&mut self.instruction);
+        if self.instruction.is_invalid() && decoder.last_error() == DecoderError::NoMoreBytes {
+            return None;
         }
-        let relative_at = match instruction.is_ip_rel_memory_operand() {
-            true => decoder.get_constant_offsets(&instruction).displacement_offset() as u8,
-            false => 0,
-        };
-        Ok(Self { instruction, bytes: &source[start..decoder.position()], class: Class::of(&instruction), relative_at })
+        if self.instruction.is_ip_rel_memory_operand() {
+            self.relative_at = decoder.get_constant_offsets(&self.instruction).displacement_offset() as u8;
+        }
+        (self.bytes, self.class) = (&source[start..decoder.position()], Class::of(&self.instruction));
+        Some(self)
+    }
+
+    /// Whether the instruction means the same wherever it is.
+    pub fn is_verbatim(&self) -> bool {
+        self.class == Class::Plain && self.relative_at == 0 && self.instruction.segment_prefix() != Register::GS
     }
 
     pub fn pc(&self) -> GuestAddress {
@@ -128,65 +143,72 @@ impl<'a> Decoded<'a> {
     }
 }
 
-/// The offsets in a block that its own direct branches lead to.
+/// A set of offsets into a block's guest bytes.
 #[derive(Default)]
-pub(super) struct Targets {
-    pub forward: SmallSet<u32, 16>,
-    pub backward: SmallSet<u32, 16>,
+pub(super) struct Offsets([u64; MAX_SOURCE / 64]);
+
+impl Offsets {
+    fn insert(&mut self, offset: u64) {
+        if let Some(word) = self.0.get_mut(offset as usize / 64) {
+            *word |= 1 << (offset % 64);
+        }
+    }
+
+    pub fn contains(&self, offset: usize) -> bool {
+        self.0[offset / 64] >> (offset % 64) & 1 != 0
+    }
 }
 
-/// Returns the instructions of the block that starts `source`, and fills in `targets`.
+/// The instructions of one block.
+pub(super) struct Scan<'a> {
+    pub instructions: Vec<'a, Decoded<'a>>,
+    /// Where the block's own direct branches lead.
+    pub targets: Offsets,
+    /// Those that a later instruction leads back to.
+    pub loop_heads: Offsets,
+}
+
+/// Decodes the block that starts `source`.
 pub(super) fn scan<'a>(
     source: Source<'a>,
     kind: EntryKind,
     decoder_options: u32,
     cache: &Cache,
     arena: &'a Bump,
-    targets: &mut Targets,
-) -> Result<Vec<'a, Decoded<'a>>, Truncated> {
+) -> Result<Scan<'a>, Truncated> {
     let mut decoder = Decoder::with_ip(64, source.bytes, source.pc.0, decoder_options);
-    let mut instructions = Vec::with_capacity_in(64, arena);
-    targets.forward.clear();
-    targets.backward.clear();
-    let mut reachable = true;
-    let mut kept = 0;
-    loop {
+    let mut instructions = Vec::with_capacity_in(source.bytes.len() / 2, arena);
+    let (mut targets, mut loop_heads) = (Offsets::default(), Offsets::default());
+    while decoder.can_decode() {
+        let offset = decoder.position() as u64;
         let is_first = instructions.is_empty();
-        let offset = decoder.position() as u32;
-        let decoded = match Decoded::next(&mut decoder, source.bytes) {
-            Ok(decoded) => decoded,
-            Err(truncated) if is_first => return Err(truncated),
-            Err(_) => break,
+        instructions.push(Decoded::empty());
+        let Some(decoded) = instructions.last_mut().and_then(|slot| slot.decode(&mut decoder, source.bytes)) else {
+            instructions.pop();
+            break;
         };
-        reachable = reachable || !source.volatile && targets.forward.contains(offset);
-        // Padding may stand between a jump and the target of a branch.
-        if !reachable && decoded.class != Class::Nop {
-            break;
-        }
-        let must_translate = source.volatile || is_first && matches!(kind, EntryKind::Jump | EntryKind::Step);
-        if matches!(decoded.class, Class::Call | Class::IndirectCall) && !must_translate && has_landing(cache, &decoded)
-        {
-            break;
-        }
-        instructions.push(decoded);
-        if !reachable {
-            continue;
-        }
-        kept = instructions.len();
-        if matches!(decoded.class, Class::Conditional | Class::Jump) {
-            match decoded.target() - source.pc {
-                target if target <= offset.into() => targets.backward.insert(target as u32),
-                target if target < source.bytes.len() as u64 => targets.forward.insert(target as u32),
-                _ => {}
+        match decoded.class {
+            Class::Call | Class::IndirectCall => {
+                let must_translate = source.volatile || is_first && matches!(kind, EntryKind::Jump | EntryKind::Step);
+                if !must_translate && has_landing(cache, decoded) {
+                    instructions.pop();
+                    return Ok(Scan { instructions, targets, loop_heads });
+                }
             }
+            Class::Conditional | Class::Jump => {
+                let target = decoded.target() - source.pc;
+                targets.insert(target);
+                if target <= offset {
+                    loop_heads.insert(target);
+                }
+            }
+            _ => {}
         }
-        if kind == EntryKind::Step || decoded.class.leaves_block() {
+        if kind == EntryKind::Step || !decoded.class.falls_through() {
             break;
         }
-        reachable = decoded.class.falls_through();
     }
-    instructions.truncate(kept);
-    Ok(instructions)
+    if instructions.is_empty() { Err(Truncated) } else { Ok(Scan { instructions, targets, loop_heads }) }
 }
 
 /// Whether another block already has this call. A return finds one landing place for each guest address, so with two
