@@ -276,6 +276,9 @@ choice! {
     }
 }
 
+/// What each stage of `sha1_rounds` adds to every word.
+pub const SHA1_CONSTANTS: [u32; 4] = [0x5a82_7999, 0x6ed9_eba1, 0x8f1b_bcdc, 0xca62_c1d6];
+
 /// Bits for the parameters named `options` and `relations`.
 pub mod option {
     /// Lanes are signed.

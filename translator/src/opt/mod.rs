@@ -16,6 +16,7 @@ mod loads;
 mod rewrite;
 #[cfg(test)]
 mod tests;
+mod vectors;
 
 use std::str::FromStr;
 
@@ -58,6 +59,8 @@ passes! {
     DEAD_FLAGS = 7 "dead-flags",
     /// Removes ops whose results nothing uses.
     DEAD_CODE = 8 "dead-code",
+    /// Cancels shuffles, joins the halves of AES rounds, and shares equal vector ops.
+    VECTORS = 9 "vectors",
 }
 
 impl Passes {

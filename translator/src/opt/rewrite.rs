@@ -1,6 +1,6 @@
 //! The forward sweep: copies a block op by op, and lets each pass change an op or answer for it.
 
-use super::{Passes, address, divide, fold, forward, fuse, loads};
+use super::{Passes, address, divide, fold, forward, fuse, loads, vectors};
 use crate::bytecode::{Block, Class, Condition, Effects, Op, Opcode, Type, Value};
 
 /// Looks at an op that is about to be appended, and may change it. It gives the op's result if the op is not needed,
@@ -62,6 +62,7 @@ impl Rewriter<'_> {
             .or_else(|| offer(Passes::FUSE, fuse::rewrite))
             .or_else(|| offer(Passes::DIVIDE, divide::rewrite))
             .or_else(|| offer(Passes::ADDRESS, address::rewrite))
+            .or_else(|| offer(Passes::VECTORS, vectors::rewrite))
             // These two remember the op as the next one, so no pass may come after them.
             .or_else(|| offer(Passes::LOADS, loads::rewrite))
             .or_else(|| offer(Passes::FORWARD, forward::rewrite))
@@ -137,6 +138,8 @@ impl Rewriter<'_> {
             ExtractLane => op.ty.lane_bits(),
             VectorAnd => of(0).min(of(1)),
             VectorOr | VectorXor => of(0).max(of(1)),
+            UnzipEven | UnzipOdd | NarrowSigned | NarrowSignedToUnsigned | NarrowUnsigned if of(1) == 0 => 64,
+            VectorSelect => of(1).max(of(2)),
             FloatAdd | FloatSub | FloatMul | FloatDiv | FloatMin | FloatMax => bits.max(of(0)),
             FloatSqrt | FloatRound | FloatConvert | IntToFloat => bits.max(of(1)),
             FloatMulAdd => bits.max(of(2)),

@@ -227,7 +227,7 @@ impl Blocks {
 
     /// A few instructions that feed one another, with forward branches and perhaps a loop around them.
     pub fn block(&self, rng: &mut Rng) -> Case {
-        const MIXES: [&[&str]; 6] = [
+        const MIXES: [&[&str]; 7] = [
             &["data_"],
             &["data_", "data_", "branch::", "load_store::"],
             &["data_", "branch::", "load_store::", "atomic::", "system::"],
@@ -243,6 +243,7 @@ impl Blocks {
                 "permute::",
                 "float::",
             ],
+            &["crypto::", "crypto::", "crypto::", "permute::"],
             &[""],
         ];
         // A list of four registers that starts in the pool stays clear of the pointers.

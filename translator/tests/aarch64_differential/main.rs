@@ -26,6 +26,7 @@ use fastrand::Rng;
 use generate::{BRK, Blocks, Case, Form, START, class_name, runs};
 use oracle::Oracle;
 use support::{CODE, CODE_SIZE, End, Engine, Memory, State, setting};
+use weft_translator::cpu::FLAGS;
 use weft_translator::guest::Guest;
 use weft_translator::guest::aarch64::state::{self, ADDRESS_MASK};
 use weft_translator::guest::aarch64::{Aarch64, ENCODINGS};
@@ -38,6 +39,8 @@ struct Tester {
     oracle: Oracle,
     /// Each engine, for code that leaves tags alone and for code that clears them.
     engines: Vec<(Engine, Engine)>,
+    /// Whether the flags are exact at a fault, as they are in every other batch.
+    precise: bool,
     rng: Rng,
     data: Vec<u8>,
     batch: Vec<Case>,
@@ -90,6 +93,7 @@ impl Tester {
             oracle: Oracle::start(),
             engines: Engine::all(&Aarch64::UNTAGGED).into_iter().zip(Engine::all(&Aarch64::TAGGED)).collect(),
             data: generate::data(&mut rng),
+            precise: false,
             rng,
             batch: Vec::new(),
             counts: BTreeMap::new(),
@@ -114,6 +118,8 @@ impl Tester {
 
     fn run_batch(&mut self) {
         self.oracle.submit(&self.data, &self.batch);
+        self.precise = !self.precise;
+        self.engines.iter_mut().flat_map(|(a, b)| [a, b]).for_each(|engine| engine.set_precise_faults(self.precise));
         std::mem::take(&mut self.batch).iter().for_each(|case| self.check(case));
         self.data = generate::data(&mut self.rng);
     }
@@ -132,6 +138,9 @@ impl Tester {
         for engines in &mut self.engines {
             let mut found = run(engines, &mut self.memory, &before);
             excuse::normalize(&mut found);
+            if !self.precise && found.end != End::Trap(Trap::Breakpoint) {
+                found.cpu.ints[FLAGS] = expected.cpu.ints[FLAGS];
+            }
             if found != expected {
                 kind = excuse::excuse(case, &expected, address, &mut found).unwrap_or(kind);
             }

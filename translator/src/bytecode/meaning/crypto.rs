@@ -5,6 +5,7 @@ use aes::hazmat;
 use super::Meaning;
 use super::integer::set_bits;
 use super::lanes::{build, lane, map};
+use crate::bytecode::SHA1_CONSTANTS;
 use crate::bytecode::Type::{I8x16, I32x4, I64x2};
 use crate::bytecode::{Opcode, Polynomial};
 
@@ -40,32 +41,24 @@ pub(super) const fn meaning(opcode: Opcode) -> Option<Meaning> {
         },
 
         Sha1Rounds => |p, state, input, _| {
-            let constant = [0x5a82_7999, 0x6ed9_eba1, 0x8f1b_bcdc, 0xca62_c1d6][usize::from(p.modifier & 3)];
+            let constant = SHA1_CONSTANTS[usize::from(p.modifier & 3)];
             let input = reversed(words(input)).map(|word| word.wrapping_add(constant));
-            vector(reversed(sha1_rounds(p.modifier, reversed(words(state)), 0, input)))
+            vector(reversed(sha1_rounds(p.modifier, reversed(words(state)), input)))
         },
-        Sha1Hash => |p, abcd, e, input| vector(sha1_rounds(p.modifier, words(abcd), e as u32, words(input))),
         Sha1Message2 => |_, a, b, _| {
             let [a, b] = [a, b].map(|x| vector(reversed(words(x))));
             vector(reversed(sha1_schedule(a, b)))
         },
-        Sha1Schedule1 => |_, a, b, _| vector(sha1_schedule(a, b)),
         Sha256Rounds => |_, cdgh, abef, input| {
             let ([h, g, d, c], [f, e, b, a]) = (words(cdgh), words(abef));
             let [a, b, _, _, e, f, ..] = sha256_rounds([a, b, c, d, e, f, g, h], &words(input)[..2]);
             vector([f, e, b, a])
-        },
-        Sha256Hash => |p, abcd, efgh, input| {
-            let state = std::array::from_fn(|n| words(if n < 4 { abcd } else { efgh })[n % 4]);
-            let state = sha256_rounds(state, &words(input));
-            build(I32x4, |n| state[4 * usize::from(p.modifier & 1) + n as usize].into())
         },
         Sha256Message1 => |_, a, b, _| {
             let sigma = |x: u32| x.rotate_right(7) ^ x.rotate_right(18) ^ x >> 3;
             map(I32x4, a, a >> 32 | b << 96, |x, next| x + u64::from(sigma(next as u32)))
         },
         Sha256Message2 => |_, a, b, _| sha256_schedule(a, b),
-        Sha256Schedule1 => |_, a, b, c| sha256_schedule(map(I32x4, a, b >> 32 | c << 96, |x, y| x + y), c),
         _ => return None,
     }))
 }
@@ -105,7 +98,7 @@ fn vector(words: [u32; 4]) -> u128 {
     build(I32x4, |n| words[n as usize].into())
 }
 
-/// x86 keeps the first word of SHA-1's state in the highest lane, and Arm in the lowest.
+/// The SHA-1 ops keep their first word in the highest lane.
 fn reversed([a, b, c, d]: [u32; 4]) -> [u32; 4] {
     [d, c, b, a]
 }
@@ -122,7 +115,8 @@ fn sum<const N: usize>(terms: [u32; N]) -> u32 {
     terms.into_iter().fold(0, u32::wrapping_add)
 }
 
-fn sha1_rounds(stage: u8, [mut a, mut b, mut c, mut d]: [u32; 4], mut e: u32, input: [u32; 4]) -> [u32; 4] {
+fn sha1_rounds(stage: u8, [mut a, mut b, mut c, mut d]: [u32; 4], input: [u32; 4]) -> [u32; 4] {
+    let mut e = 0;
     for word in input {
         let mixed = match stage {
             0 => choose(b, c, d),

@@ -33,13 +33,5 @@ macro_rules! crypto_rows {
         Sha256Message1 = sha256_message1(a: Vector, b: Vector) -> Vector, PURE;
         /// x86's `sha256msg2`.
         Sha256Message2 = sha256_message2(a: Vector, b: Vector) -> Vector, PURE;
-        /// Arm's `sha1c`, `sha1p` or `sha1m`, for a `function` of 0, 1 or 2.
-        Sha1Hash = sha1_hash(abcd: Vector, e: Vector, words: Vector, function: Small) -> Vector, PURE;
-        /// Arm's `sha1su1`.
-        Sha1Schedule1 = sha1_schedule1(a: Vector, b: Vector) -> Vector, PURE;
-        /// Four rounds of SHA-256. Gives the new `abcd` as Arm's `sha256h`, or if `half` is 1 the new `efgh`.
-        Sha256Hash = sha256_hash(abcd: Vector, efgh: Vector, words: Vector, half: Small) -> Vector, PURE;
-        /// Arm's `sha256su1`.
-        Sha256Schedule1 = sha256_schedule1(a: Vector, b: Vector, c: Vector) -> Vector, PURE;
     } };
 }

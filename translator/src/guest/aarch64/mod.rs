@@ -17,6 +17,8 @@ mod simd;
 pub mod state;
 mod structures;
 mod system;
+#[cfg(test)]
+mod tests;
 
 pub use decode::{ENCODINGS, Encoding};
 use yaxpeax_arch::{Decoder, U8Reader};
