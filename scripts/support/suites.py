@@ -142,7 +142,8 @@ def _valgrind_tests() -> Iterator[Test]:
     for source in sorted((sources / "none/tests/arm64").glob("*.c")):
         if source.stem != "allexec":
             flags = ["-march=armv8.2-a+fp16+crypto", "-DTEST_BFM=0", "-DVGO_linux", "-DVGA_arm64", f"-I{sources}"]
-            yield _c_test("valgrind", source, flags)
+            # The test of atomics keeps a pointer to the heap in 32 bits.
+            yield _c_test("valgrind", source, [*flags, "-no-pie"])
 
 
 CSMITH_SEEDS = range(1, 601)
