@@ -33,7 +33,8 @@ mod verify;
 pub use block::{Block, FloatRules, Int, Op, REGISTERS, Value, Vector};
 pub use builder::Builder;
 pub use parameter::{
-    Address, Argument, AtomicOperation, Carry, Condition, Conversion, Kind, Negate, Polynomial, Rounding, SHA1_CONSTANTS, option,
+    Address, Argument, AtomicOperation, Carry, Condition, Conversion, Kind, Negate, Polynomial, Rounding,
+    SHA1_CONSTANTS, option,
 };
 pub use table::{Effects, Opcode, Row};
 pub use types::{Class, Type, TypeSet};
