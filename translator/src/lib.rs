@@ -11,6 +11,7 @@ mod engine;
 pub mod guest;
 pub mod host;
 pub mod interp;
+mod jit;
 mod mirror;
 pub mod opt;
 
@@ -19,3 +20,4 @@ pub use cpu::{Cpu, Trap};
 pub use engine::{
     BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestCode, Locked, Span, Stats, Stop, Translator, Vcpu,
 };
+pub use jit::Tiering;

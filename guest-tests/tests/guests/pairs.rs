@@ -9,7 +9,9 @@ use crate::process::Run;
 #[rustfmt::skip]
 pub const PAIRS: &[Pair] = &[
     Pair { isa: Isa::X86_64, engine: "mirror" },
+    Pair { isa: Isa::X86_64, engine: "jit" },
     Pair { isa: Isa::X86_64, engine: "interp" },
+    Pair { isa: Isa::Aarch64, engine: "jit" },
     Pair { isa: Isa::Aarch64, engine: "interp" },
 ];
 

@@ -10,7 +10,7 @@ use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use weft_translator::interp::Dispatch;
 use weft_translator::opt::Passes;
-use weft_translator::{Config, EngineKind};
+use weft_translator::{Config, EngineKind, Tiering};
 
 use super::Failure;
 use super::binfmt::Handover;
@@ -77,6 +77,8 @@ enum Engine {
     Auto,
     /// Copy x86-64 instructions, and rewrite only those that must change
     Mirror,
+    /// Lift to bytecode and compile that
+    Jit,
     /// Lift to bytecode and interpret it, with no executable memory
     Interp,
 }
@@ -100,6 +102,9 @@ struct Run {
     /// How the interpreter goes from op to op
     #[arg(long, value_enum, default_value_t)]
     dispatch: DispatchMethod,
+    /// With `--engine jit`, how often a block runs before it is compiled as part of a region [default: 1000]
+    #[arg(long, value_name = "RUNS", value_parser = clap::value_parser!(u16).range(..=32767))]
+    hot_after: Option<u16>,
     /// Print counts of the translator's work when each process ends
     #[arg(long)]
     stats: bool,
@@ -244,6 +249,7 @@ impl Run {
         let options = options
             .chain((self.engine != Engine::Auto).then(|| format!("--engine={}", name_of(self.engine))))
             .chain((self.engine == Engine::Interp).then(|| format!("--dispatch={}", name_of(self.dispatch))))
+            .chain(self.hot_after.map(|runs| format!("--hot-after={runs}")))
             .chain(self.cache_size.map(|size| format!("--cache-size={size}")))
             .chain((!disabled.is_empty()).then(|| format!("--disable-passes={disabled}")))
             .chain(self.log.iter().map(|&part| format!("-d{}", name_of(part))))
@@ -329,6 +335,9 @@ pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
         engine: match run.engine {
             Engine::Auto => None,
             Engine::Mirror => Some(EngineKind::Mirror),
+            Engine::Jit => {
+                Some(EngineKind::Jit(run.hot_after.map_or(Tiering::default(), |threshold| Tiering { threshold })))
+            }
             Engine::Interp => Some(EngineKind::Interp(dispatch)),
         },
         passes: Passes::ALL.without(run.disable_passes.unwrap_or(Passes::NONE)),

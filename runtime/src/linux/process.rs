@@ -112,7 +112,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
     let abi = abi::of(program.main.image.isa);
     let engine = match settings.engine {
         Some(EngineKind::Mirror) | None if abi.is_host() => EngineKind::Mirror,
-        Some(EngineKind::Mirror) | None => EngineKind::Interp(Default::default()),
+        Some(EngineKind::Mirror) | None => EngineKind::Jit(Default::default()),
         Some(other) => other,
     };
     let may_execute = !matches!(engine, EngineKind::Interp(_));

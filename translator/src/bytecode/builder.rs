@@ -26,6 +26,27 @@ impl<'a> Builder<'a> {
         Value::of_op(ops.len() - 1)
     }
 
+    /// Appends the ops of another block. `replace` sees each first, and may append others and give the result instead.
+    /// `renamed` is a buffer.
+    pub fn append(
+        &self,
+        other: &Block,
+        renamed: &mut Vec<Value>,
+        mut replace: impl FnMut(&Self, &Op) -> Option<Value>,
+    ) {
+        renamed.clear();
+        for op in &other.ops {
+            let operands = op.operands.map(|value| match (value.op_index(), other.class(value)) {
+                (Some(index), _) => renamed[index],
+                (None, Some(Class::Vector)) => self.vector(other.constant(value).unwrap_or(0)).0,
+                _ => self.int(other.int_constant(value).unwrap_or(0)).0,
+            });
+            let op = Op { operands, ..*op };
+            renamed.push(replace(self, &op).unwrap_or_else(|| self.push(op)));
+        }
+        self.block.borrow_mut().end = other.end;
+    }
+
     /// An integer constant.
     #[inline]
     pub fn int(&self, bits: u64) -> Int {

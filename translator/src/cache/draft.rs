@@ -74,6 +74,10 @@ pub(crate) struct Draft {
     pub code: Assembler,
     /// The guest bytes that the code stands for.
     pub guest: Range<GuestAddress>,
+    /// The other pages whose bytes the code depends on.
+    pub pages: Vec<GuestAddress>,
+    /// Four-byte words of the code that invalidation overwrites, besides those of the entries, and with what.
+    pub pads: Vec<(u32, u32)>,
     pub exits: Vec<DraftExit>,
     pub entries: Vec<DraftEntry>,
     /// Constants for the pool: the offset of an instruction's final 32-bit displacement, and the word to aim it at.
@@ -84,6 +88,8 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub fn clear(&mut self) {
+        self.pages.clear();
+        self.pads.clear();
         self.exits.clear();
         self.entries.clear();
         self.literals.clear();

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{BlockId, Cache};
+use super::{BlockId, Cache, Entry};
 use crate::GuestAddress;
 
 impl Cache {
@@ -23,6 +23,14 @@ impl Cache {
             self.unlink(exit);
         }
         self.stats.invalidated += 1;
+    }
+
+    /// Invalidates a block whose only linked entry has a successor, and links those exits to that.
+    pub fn replace(&mut self, old: BlockId, new: Entry) {
+        while let Some(exit) = self.incoming.pop(old.index()) {
+            self.link(exit, new);
+        }
+        self.invalidate_block(old);
     }
 
     /// Invalidates every block that has a byte on a page of `range`.
@@ -56,6 +64,7 @@ impl Cache {
         self.pages.clear();
         self.page_blocks.clear();
         (self.stubs, self.literals, self.stubs_owed) = (0..0, 0..0, 0);
+        self.generation += 1;
         self.stats.flushes += 1;
     }
 }

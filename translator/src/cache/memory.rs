@@ -2,13 +2,16 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicU64, Ordering};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
+use super::Entry;
 use crate::HostAddress;
+use crate::address::PAGE_SIZE;
 
 const HUGE_PAGE: usize = 2 << 20;
+const COUNTER_BYTES: usize = (Entry::MAX_BLOCKS + 1) * 4;
 
 /// A position in [`CodeMemory`]. Zero is never the position of code.
 pub(crate) type Offset = u32;
@@ -28,16 +31,32 @@ unsafe impl Send for CodeMemory {}
 impl CodeMemory {
     /// Reserves `size` bytes, which take up memory only when they are used.
     pub fn new(size: u32, executable: bool) -> io::Result<Self> {
-        let mapping = MmapRaw::from(MmapOptions::new().len(size as usize + HUGE_PAGE).no_reserve_swap().map_anon()?);
+        let mapping = MmapRaw::from(
+            MmapOptions::new()
+                .len(Self::counters_offset(size) + COUNTER_BYTES + HUGE_PAGE)
+                .no_reserve_swap()
+                .map_anon()?,
+        );
         let everything = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
         // SAFETY: the range is the mapping that was just made.
         if executable && unsafe { libc::mprotect(mapping.as_mut_ptr().cast(), mapping.len(), everything) } != 0 {
             return Err(io::Error::last_os_error());
         }
         // Huge pages only save time, so a kernel without them is no error.
-        let _ = mapping.advise(Advice::HugePage);
+        let _ = mapping.advise_range(Advice::HugePage, 0, Self::counters_offset(size) + HUGE_PAGE - PAGE_SIZE as usize);
         let base = mapping.as_mut_ptr().map_addr(|address| address.next_multiple_of(HUGE_PAGE));
         Ok(Self { mapping, base, size, used: 0 })
+    }
+
+    /// The counters come after the code, where they take no huge page.
+    fn counters_offset(size: u32) -> usize {
+        (size as usize).next_multiple_of(HUGE_PAGE)
+    }
+
+    /// A pair of counters for each block that there can be, and one more.
+    pub fn counters(&self) -> &[[AtomicU16; 2]] {
+        // SAFETY: the mapping has this room, aligned and apart from the code, and any bits are a valid counter.
+        unsafe { std::slice::from_raw_parts(self.base.add(Self::counters_offset(self.size)).cast(), COUNTER_BYTES / 4) }
     }
 
     /// The addresses that the mapping takes up.

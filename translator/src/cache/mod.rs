@@ -11,7 +11,7 @@ mod memory;
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 pub(crate) use draft::{Action, Draft, DraftEntry, DraftExit, EntryKind};
 pub(crate) use lookup::Entry;
@@ -39,7 +39,7 @@ const PROBE_BYTES: usize = PROBE_SLOTS * 8;
 /// Exit stubs and literals are kept out of the way of hot code, in chunks of this size.
 const CHUNK: usize = 4096;
 /// The room for the routines that all blocks share.
-const ROUTINE_BYTES: usize = 4096;
+const ROUTINE_BYTES: usize = 8192;
 
 pub(crate) struct Block {
     pub pc: GuestAddress,
@@ -128,6 +128,7 @@ pub(crate) struct Cache {
     /// Exits with no stub yet. Unlinking cannot fail, so their room is set aside.
     stubs_owed: usize,
     stub_code: Assembler,
+    generation: u64,
     pub stats: Stats,
 }
 
@@ -154,6 +155,7 @@ impl Cache {
             literals: 0..0,
             stubs_owed: 0,
             stub_code: Assembler::default(),
+            generation: 0,
             stats: Stats::default(),
         })
     }
@@ -201,6 +203,21 @@ impl Cache {
     /// Where the next block will go.
     pub fn origin(&self) -> HostAddress {
         self.address(self.memory.used())
+    }
+
+    /// The id that the next block will have.
+    pub fn next_block(&self) -> BlockId {
+        BlockId(self.blocks.len() as u32)
+    }
+
+    /// Two counters that a block's code can reach. They are far from any code, as a store near code is slow.
+    pub fn counters(&self, id: BlockId) -> &[AtomicU16; 2] {
+        &self.memory.counters()[id.index()]
+    }
+
+    /// Changes whenever code is freed.
+    pub fn generation(&self) -> u64 {
+        self.generation
     }
 
     pub fn lookup(&self, pc: GuestAddress, kind: EntryKind) -> Option<Entry> {
@@ -259,7 +276,7 @@ impl Cache {
         if code.len() + cold * 2 + CHUNK * 3 > self.memory.available() || self.blocks.len() == Entry::MAX_BLOCKS {
             return None;
         }
-        let id = BlockId(self.blocks.len() as u32);
+        let id = self.next_block();
         let start = self.memory.allocate(code.len());
         self.memory.write(start, code);
         let map_start = self.maps.len() as u32;
@@ -271,9 +288,14 @@ impl Cache {
         self.stats.host_bytes += code.len() as u64;
         self.blocks.push(Block { pc, guest_size, code, map, live: true });
 
-        for page in (pc.page().0..draft.guest.end.0).step_by(PAGE_SIZE as usize) {
+        let own = pc.page()..draft.guest.end;
+        let others = draft.pages.iter().filter(|page| !own.contains(page)).map(|page| page.0);
+        for page in (own.start.0..own.end.0).step_by(PAGE_SIZE as usize).chain(others) {
             let next_key = self.pages.len() as u32;
             self.page_blocks.push(*self.pages.entry(GuestAddress(page)).or_insert(next_key) as usize, id);
+        }
+        for &(check, disarmed) in &draft.pads {
+            self.doors.push(id.index(), Door { pc_offset: 0, kind: EntryKind::Jump, check: start + check, disarmed });
         }
         for &(site, value) in &draft.literals {
             let literal = Self::carve(&mut self.memory, &mut self.literals, 8);

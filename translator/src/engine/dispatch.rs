@@ -3,9 +3,11 @@
 use std::sync::atomic::{Ordering, fence};
 use std::time::Instant;
 
+use bumpalo::Bump;
+
 use super::vcpu::{CHECK_BUDGET, exit};
-use super::{BlockReport, GuestCode, Recovered, Shared, Source, Stop, Translator, Truncated, Vcpu};
-use crate::cache::{Action, BlockId, DraftEntry, Entry, EntryKind, ExitId};
+use super::{BlockReport, Engine, Fetcher, GuestCode, Recovered, Shared, Stop, Translator, Truncated, Vcpu};
+use crate::cache::{Action, BlockId, Cache, Draft, DraftEntry, Entry, EntryKind, ExitId};
 use crate::{GuestAddress, HostAddress, Trap};
 
 /// How a thread wants to arrive at its next instruction, and the exit to link if there is one.
@@ -56,6 +58,9 @@ impl<M: GuestCode> Translator<M> {
                     continue;
                 }
             };
+            if std::mem::replace(&mut vcpu.generation, shared.cache.generation()) != vcpu.generation {
+                vcpu.jit.forget_returns();
+            }
             vcpu.inside.store(1, Ordering::Relaxed);
             drop(shared);
             // SAFETY: `code` is a block's body, and `inside` keeps it from being freed.
@@ -101,22 +106,41 @@ impl<M: GuestCode> Shared<M> {
         Some(self.cache.add_entry(block, &DraftEntry { pc, kind, prologue: body, body, disarm: None }))
     }
 
-    fn translate(&mut self, pc: GuestAddress, kind: EntryKind) -> Result<Entry, NoBlock> {
-        let started = self.config.time_translation.then(Instant::now);
-        let fetched = self.memory.fetch(pc, &mut self.fetched);
-        let source = Source {
-            pc,
-            bytes: &self.fetched[..fetched.length],
-            volatile: fetched.volatile,
-            precise: self.precise,
-            guest: self.config.guest,
-        };
+    /// Empties the draft, and gives what an engine needs to fill it.
+    fn begin(&mut self) -> (&mut dyn Engine, Fetcher<'_>, &Cache, &Bump, &mut Draft) {
         self.arena.reset();
         self.draft.clear();
         self.draft.code.begin(self.cache.origin());
-        self.engine
-            .translate(source, kind, &self.cache, &self.arena, &mut self.draft)
-            .map_err(|Truncated| NoBlock::Fetch(pc + fetched.length as u64))?;
+        let (memory, buffer) = (&mut self.memory, &mut self.fetched);
+        let fetcher = Fetcher { memory, buffer, precise: self.precise, guest: self.config.guest };
+        (&mut *self.engine, fetcher, &self.cache, &self.arena, &mut self.draft)
+    }
+
+    fn translate(&mut self, pc: GuestAddress, kind: EntryKind) -> Result<Entry, NoBlock> {
+        let started = self.config.time_translation.then(Instant::now);
+        let (engine, mut fetcher, cache, arena, draft) = self.begin();
+        let source = fetcher.fetch(pc);
+        let end = pc + source.bytes.len() as u64;
+        engine.translate(source, kind, cache, arena, draft).map_err(|Truncated| NoBlock::Fetch(end))?;
+        self.commit(pc, kind, started)
+    }
+
+    /// Lets the engine replace the block at `pc`.
+    fn promote(&mut self, pc: GuestAddress) {
+        let Some(old) = self.cache.lookup(pc, EntryKind::Jump).map(Entry::block) else { return };
+        let started = self.config.time_translation.then(Instant::now);
+        let (engine, mut fetcher, cache, _, draft) = self.begin();
+        if !engine.promote(old, &mut fetcher, cache, draft) {
+            return;
+        }
+        // A report shows the bytes at the entry.
+        fetcher.fetch(pc);
+        if let Ok(entry) = self.commit(pc, EntryKind::Jump, started) {
+            self.cache.replace(old, entry);
+        }
+    }
+
+    fn commit(&mut self, pc: GuestAddress, kind: EntryKind, started: Option<Instant>) -> Result<Entry, NoBlock> {
         let Some(block) = self.cache.commit(&mut self.draft) else {
             log::debug!("the code cache is full");
             self.flushing = true;
@@ -164,6 +188,10 @@ impl<M: GuestCode> Shared<M> {
             exit::NOT_ENTERED => Err(Stop::Interrupted),
             exit::SIGNAL | exit::FAULT => self.depart_by_signal(vcpu, stepping),
             exit::LOOKUP.. if stepping => Err(Stop::Stepped),
+            exit::PAUSED => {
+                self.promote(vcpu.cpu.pc);
+                Ok(Arrival::by(EntryKind::Jump))
+            }
             exit::LOOKUP.. => {
                 let probed = EntryKind::PROBED.into_iter().find(|&kind| exit::LOOKUP + kind as u32 == vcpu.exit);
                 Ok(Arrival::by(probed.unwrap_or(EntryKind::Jump)))

@@ -18,9 +18,10 @@ use smallvec::SmallVec;
 pub use vcpu::Vcpu;
 
 use crate::bytecode::Block;
-use crate::cache::{Cache, Draft, EntryKind, Medium};
+use crate::cache::{BlockId, Cache, Draft, EntryKind, Medium};
 use crate::guest::Guest;
 use crate::interp::{self, Dispatch, Interp};
+use crate::jit::{Jit, Tiering};
 use crate::mirror::Mirror;
 use crate::opt::Passes;
 use crate::{GuestAddress, HostAddress, Trap};
@@ -71,6 +72,8 @@ pub enum EngineKind {
     Mirror,
     /// Lifts to bytecode and interprets that, with no executable memory.
     Interp(Dispatch),
+    /// Lifts to bytecode and compiles that.
+    Jit(Tiering),
 }
 
 /// One byte for each value of the low sixteen bits of a system call's number. While it is nonzero, an engine may make
@@ -112,6 +115,21 @@ pub(crate) struct Source<'a> {
     pub guest: &'static dyn Guest,
 }
 
+/// Gets the bytes at any address.
+pub(crate) struct Fetcher<'a> {
+    memory: &'a mut dyn GuestCode,
+    buffer: &'a mut [u8],
+    precise: bool,
+    guest: &'static dyn Guest,
+}
+
+impl Fetcher<'_> {
+    pub fn fetch(&mut self, pc: GuestAddress) -> Source<'_> {
+        let Fetched { length, volatile } = self.memory.fetch(pc, self.buffer);
+        Source { pc, bytes: &self.buffer[..length], volatile, precise: self.precise, guest: self.guest }
+    }
+}
+
 /// The first instruction does not fit in [`Source::bytes`].
 pub(crate) struct Truncated;
 
@@ -126,6 +144,11 @@ pub(crate) trait Engine: Send {
         arena: &Bump,
         draft: &mut Draft,
     ) -> Result<(), Truncated>;
+
+    /// Drafts a better translation to take the place of `block`, if that has become hot.
+    fn promote(&mut self, _block: BlockId, _fetcher: &mut Fetcher<'_>, _cache: &Cache, _draft: &mut Draft) -> bool {
+        false
+    }
 
     /// The code offset at which a jump can enter a block to run the instruction `guest_offset` bytes into it.
     fn entry_within(&self, map: &[u32], guest_offset: u32) -> Option<u32>;
@@ -184,6 +207,8 @@ pub(crate) struct Landmarks {
     /// Whether the guest has asked for a trap after each instruction.
     pub is_stepping: fn(&crate::Cpu) -> bool,
     pub blocks: Range<HostAddress>,
+    /// Shared routines whose faults belong to the block that called them.
+    pub subroutines: Range<HostAddress>,
     pub windows: SmallVec<[Window; 3]>,
     /// Leaves the cache for a thread whose general registers a signal handler has saved.
     pub leave_after_signal: HostAddress,
@@ -233,6 +258,7 @@ impl<M: GuestCode> Translator<M> {
         let (engine, landmarks) = match config.engine {
             EngineKind::Mirror => Mirror::install(&mut cache, config.direct_calls),
             EngineKind::Interp(dispatch) => Interp::install(&mut cache, &config, dispatch),
+            EngineKind::Jit(tiering) => Jit::install(&mut cache, &config, tiering),
         };
         let shared = Shared {
             memory,

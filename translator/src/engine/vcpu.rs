@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::Landmarks;
+use crate::host::x64::backend::JitState;
 use crate::host::x64::escape::Escape;
 use crate::host::x64::extended::ExtendedState;
 use crate::host::x64::thread::{self, HostRegisters};
@@ -12,6 +13,8 @@ use crate::{Cpu, HostAddress, Trap};
 pub(crate) mod exit {
     /// A search of the look-up table failed. The entry kind is added to this.
     pub const LOOKUP: u32 = 0xffff_ff00;
+    /// The thread has stored the guest's PC and wants the dispatcher to look at it, as the block there may be hot.
+    pub const PAUSED: u32 = 0xffff_ffe0;
     /// The guest makes a system call.
     pub const SYSTEM_CALL: u32 = 0xffff_fff0;
     /// The thread was interrupted before it ran anything.
@@ -30,6 +33,8 @@ pub(crate) mod offsets {
 
     pub const PC: i32 = offset_of!(Vcpu, cpu.pc) as i32;
     pub const INTERRUPT: i32 = offset_of!(Vcpu, interrupt) as i32;
+    /// The word whose low six bytes are the end of `stack_limit`, and whose top two are the start of `interrupt`.
+    pub const POLL: i32 = INTERRUPT - 6;
     pub const INSIDE: i32 = offset_of!(Vcpu, inside) as i32;
     pub const EXIT: i32 = offset_of!(Vcpu, exit) as i32;
     pub const CHECK_BUDGET: i32 = offset_of!(Vcpu, check_budget) as i32;
@@ -52,6 +57,8 @@ pub(crate) const CHECK_BUDGET: u32 = 20_000;
 pub struct Vcpu {
     /// The guest's registers, whenever [`Translator::run`](super::Translator::run) is not running.
     pub cpu: Cpu,
+    /// See [`Self::set_stack_limit`].
+    stack_limit: u64,
     interrupt: AtomicU32,
     /// Whether the thread may be running a block, or still needs the cache to learn where it stopped.
     pub(crate) inside: AtomicU32,
@@ -65,6 +72,9 @@ pub struct Vcpu {
     pub(crate) host: HostRegisters,
     /// The trap that goes with [`exit::FAULT`], if no signal did.
     pub(crate) raised: Option<Trap>,
+    /// The [`Cache::generation`](crate::cache::Cache::generation) that the thread last ran in.
+    pub(crate) generation: u64,
+    pub(crate) jit: JitState,
     pub(crate) landmarks: Landmarks,
     /// The floating-point and vector registers, for an engine that leaves the whole of the host's to the guest.
     pub(crate) extended: ExtendedState,
@@ -74,6 +84,7 @@ impl Vcpu {
     pub(crate) fn new(landmarks: Landmarks) -> Self {
         Self {
             cpu: Cpu::default(),
+            stack_limit: 0,
             interrupt: AtomicU32::new(0),
             inside: AtomicU32::new(0),
             exit: 0,
@@ -83,6 +94,8 @@ impl Vcpu {
             host_fs: 0,
             host: HostRegisters::default(),
             raised: None,
+            generation: 0,
+            jit: JitState::default(),
             landmarks,
             extended: ExtendedState::default(),
         }
@@ -119,6 +132,12 @@ impl Vcpu {
         (&mut self.cpu, &self.interrupt, &mut self.check_budget)
     }
 
+    /// Makes the word at [`offsets::POLL`] equal to `limit` while the thread is not interrupted, and above every address
+    /// while it is. One comparison with a stack pointer then tests for both.
+    pub(crate) fn set_stack_limit(&mut self, limit: u64) {
+        self.stack_limit = limit << 16;
+    }
+
     /// Nonzero from [`Self::interrupt`] until the owner clears it. The guest does not run meanwhile.
     pub fn interrupt_flag(&self) -> &AtomicU32 {
         &self.interrupt
@@ -138,6 +157,12 @@ impl Vcpu {
     /// From a signal handler on this processor's thread: makes the guest stop at the instruction that faulted.
     /// Returns `false` if the fault is not in guest code.
     pub fn fault(&mut self, registers: &mut HostRegisters) -> bool {
+        if self.landmarks.subroutines.contains(&HostAddress(registers.pc)) {
+            let stack = &mut registers.general[crate::guest::x86::state::RSP];
+            // SAFETY: a subroutine has only its return address on the stack where it can fault.
+            registers.pc = unsafe { *std::ptr::with_exposed_provenance::<u64>(*stack as usize) } - 1;
+            *stack += 8;
+        }
         self.stop_in_block(registers, exit::FAULT) || Escape::current().map(|escape| escape.take(registers)).is_some()
     }
 

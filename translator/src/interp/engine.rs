@@ -60,6 +60,7 @@ impl Interp {
             enter_routine: HostAddress((&raw const *surroundings).expose_provenance() as u64),
             is_stepping: config.guest.single_step_test(),
             blocks: HostAddress(0)..HostAddress(0),
+            subroutines: Range::default(),
             windows: Default::default(),
             leave_after_signal: HostAddress(0),
             polls: true,

@@ -42,6 +42,7 @@ use compile::Compiler;
 pub use dispatch::Dispatch;
 pub(crate) use engine::{Interp, MEDIUM};
 use frame::{Halt, Surroundings};
+pub(crate) use handlers::clock;
 use kinds::Shape;
 
 use crate::bytecode::Block;

@@ -1,11 +1,12 @@
 //! The code that all mirrored blocks share: entering and leaving the cache, look-up after a probe that missed, and
 //! direct system calls. None of it uses the guest's stack.
 
+use std::ops::Range;
+
 use smallvec::smallvec;
 
 use crate::HostAddress;
-use crate::cache::{Cache, Entry, EntryKind, Gates, Layout};
-use crate::collections::HASH_MULTIPLIER;
+use crate::cache::{Cache, EntryKind, Gates, Layout};
 use crate::cpu::{DEFAULT_FLOAT_ENVIRONMENT, FLAGS};
 use crate::engine::vcpu::{exit, offsets};
 use crate::engine::{DirectCalls, Landmarks, Vcpu, Window};
@@ -42,6 +43,7 @@ impl Routines {
             enter_routine,
             is_stepping: |cpu| cpu.ints[CONTROL_FLAGS] & TRAP_FLAG != 0,
             blocks: cache.block_area(),
+            subroutines: Range::default(),
             windows: smallvec![enter_window, search_window, call_window],
             leave_after_signal,
             polls: false,
@@ -193,31 +195,10 @@ fn search(code: &mut Assembler, layout: &Layout, leave: HostAddress) -> (HostAdd
         ; gs mov [offsets::int(FLAGS)], rax
         ; lea eax, [rcx + exit::LOOKUP as i32]
         ; gs mov [offsets::EXIT], eax
-        ; mov rsi, QWORD layout.lookup_root as i64
-        ; mov rsi, [rsi]
-        ; mov rdi, QWORD HASH_MULTIPLIER as i64
-        ; imul rdi, rdx
-        ; shr rdi, 32
-        ; next_slot:
-        ; and rdi, [rsi]
-        ; add rdi, 1
-        ; lea rbx, [rdi + rdi]
-        ; mov rax, [rsi + rbx * 8 + 8]
-        ; test rax, rax
+    );
+    crate::host::x64::search(code, layout);
+    emit!(code
         ; jz <absent
-        ; cmp rdx, [rsi + rbx * 8]
-        ; jne <next_slot
-        ; rorx rbx, rax, Entry::KIND_SHIFT as i8
-        ; and ebx, Entry::KIND_MASK as i32
-        ; cmp ebx, ecx
-        ; jne <next_slot
-        ; test eax, eax
-        ; jz <absent
-        ; rorx rbx, rax, Entry::PROLOGUE_SHIFT as i8
-        ; and ebx, Entry::PROLOGUE_MASK as i32
-        ; mov eax, eax
-        ; mov rsi, QWORD layout.base.0 as i64
-        ; add rax, rsi
         ; gs mov [offsets::NEXT], rax
         ; sub ecx, EntryKind::PROBED[0] as i32
         ; jb >found

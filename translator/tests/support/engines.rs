@@ -9,7 +9,7 @@ use weft_translator::host::x64::thread::HostRegisters;
 use weft_translator::interp::Dispatch;
 use weft_translator::opt::Passes;
 use weft_translator::{
-    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Translator, Vcpu,
+    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator, Vcpu,
 };
 
 use super::memory::code_from;
@@ -84,6 +84,9 @@ impl Engine {
         let kinds = [
             ("interp-unoptimized", EngineKind::Interp(Dispatch::Switch), Passes::NONE),
             ("interp", EngineKind::Interp(Dispatch::Direct), Passes::ALL),
+            ("jit-unoptimized", EngineKind::Jit(Tiering { threshold: 0 }), Passes::NONE),
+            ("jit-cold", EngineKind::Jit(Tiering::default()), Passes::ALL),
+            ("jit-hot", EngineKind::Jit(Tiering { threshold: 0 }), Passes::ALL),
         ];
         let only = std::env::var("WEFT_DIFFERENTIAL_ENGINE").ok();
         let chosen = kinds.into_iter().filter(|(name, ..)| only.as_ref().is_none_or(|only| only == name));

@@ -81,7 +81,7 @@ impl Assembler {
         if room < 4 { room as usize } else { 0 }
     }
 
-    fn opcode(branch: Branch) -> ([u8; 2], usize) {
+    pub fn opcode(branch: Branch) -> ([u8; 2], usize) {
         match branch {
             Branch::Jump => ([0xe9, 0], 1),
             Branch::Call => ([0xe8, 0], 1),

@@ -1,17 +1,20 @@
 //! The x86-64 host.
 
 mod assembler;
+pub(crate) mod backend;
 pub(crate) mod cpuid;
 mod disassembly;
 pub(crate) mod escape;
 pub(crate) mod estimate;
 pub mod extended;
 pub(crate) mod primitives;
+mod search;
 pub mod thread;
 pub(crate) mod x87;
 
 pub(crate) use assembler::{Assembler, Branch, emit};
 pub use disassembly::{disassemble, instruction_length};
+pub(crate) use search::search;
 
 use crate::HostAddress;
 use crate::engine::vcpu::offsets;

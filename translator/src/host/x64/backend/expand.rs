@@ -1,0 +1,177 @@
+//! Rewrites ops that the host has no instruction for as a few that it has. This comes before the optimizer, which
+//! then shares and folds the parts. An op that is neither expanded nor inline calls its meaning.
+
+use std::sync::atomic::AtomicU64;
+
+use crate::bytecode::Type::*;
+use crate::bytecode::{Address, Builder, Conversion, Effects, Int, Op, Opcode, Type, Value, Vector, option};
+
+/// Where the lanes of a masked access that are switched off go.
+static SINK: AtomicU64 = AtomicU64::new(0);
+
+/// Whether [`expand`] might change `op`.
+#[inline]
+pub(crate) fn may_expand(op: &Op) -> bool {
+    use Opcode::*;
+    match op.opcode {
+        UnzipEven | UnzipOdd | LoadMasked | StoreMasked => op.ty.lanes() > 4,
+        VectorShiftLeft | VectorShiftRight | VectorMul | VectorCountOnes => op.ty == I8x16,
+        VectorShiftRightSigned => matches!(op.ty, I8x16 | I64x2),
+        MinSigned | MaxSigned | MinUnsigned | MaxUnsigned | VectorAbs => op.ty == I64x2,
+        SignMask | BlendBySign => op.ty == I16x8,
+        AddSaturateUnsigned | SubSaturateUnsigned => op.ty == I32x4,
+        GreaterUnsigned | NarrowUnsigned | ShiftLanes | ReverseBits | AesMix | Sha1Hash | Sha256Hash
+        | Sha256Schedule1 => true,
+        FloatToLanes | LanesToFloat => op.ty != F32x4,
+        _ => op.ty == F32x2 && op.opcode != FloatConvert,
+    }
+}
+
+fn sign_bits(b: &Builder<'_>, ty: Type) -> Vector {
+    b.repeated(ty, 1 << (ty.lane_bits() - 1))
+}
+
+fn greater(b: &Builder<'_>, ty: Type, is_signed: bool, x: Vector, y: Vector) -> Vector {
+    let [x, y] = [x, y].map(|side| if is_signed { side } else { b.vector_xor(side, sign_bits(b, ty)) });
+    b.greater_signed(ty, x, y)
+}
+
+/// Shifts bytes as pairs, and clears the bits that crossed over.
+fn shift_bytes(b: &Builder<'_>, is_left: bool, x: Vector, count: u64) -> Vector {
+    let (pairs, kept) = match count.min(8) {
+        count if is_left => (b.vector_shift_left(I16x8, x, count), 0xff << count),
+        count => (b.vector_shift_right(I16x8, x, count), 0xff >> count),
+    };
+    b.vector_and(pairs, b.repeated(I8x16, kept))
+}
+
+/// Appends ops that do what `op` does and gives their result, unless `op` is best left as it is.
+pub(crate) fn expand(b: &Builder<'_>, op: &Op) -> Option<Value> {
+    use Opcode::*;
+    let (ty, [x, y, z]) = (op.ty, op.operands.map(Vector));
+    let result = match op.opcode {
+        _ if !may_expand(op) => return None,
+        UnzipEven | UnzipOdd => {
+            let (width, odd) = (ty.lane_bits() as u8 / 8, u8::from(op.opcode == UnzipOdd));
+            let order = std::array::from_fn(|byte| (byte as u8 % 8 / width * 2 + odd) * width + byte as u8 % width);
+            let [x, y] = [x, y].map(|side| b.shuffle_bytes(side, u128::from_le_bytes(order)));
+            b.zip_low(I64x2, x, y)
+        }
+        LoadMasked | StoreMasked => return Some(masked(b, op)),
+        VectorShiftLeft | VectorShiftRight => shift_bytes(b, op.opcode == VectorShiftLeft, x, b.constant(Int(y.0))?),
+        VectorShiftRightSigned => {
+            let count = b.constant(Int(y.0))?.min(u64::from(ty.lane_bits()) - 1);
+            let shifted =
+                if ty == I8x16 { shift_bytes(b, false, x, count) } else { b.vector_shift_right(ty, x, count) };
+            let sign = b.repeated(ty, 1 << (ty.lane_bits() - 1) >> count);
+            b.vector_sub(ty, b.vector_xor(shifted, sign), sign)
+        }
+        VectorMul => {
+            let low = b.repeated(I16x8, 0xff);
+            let odd = b.vector_mul(I16x8, b.vector_shift_right(I16x8, x, 8), b.vector_and_not(y, low));
+            b.vector_or(b.vector_and(b.vector_mul(I16x8, x, y), low), odd)
+        }
+        VectorCountOnes => {
+            let counts = u128::from_le_bytes(std::array::from_fn(|nibble| nibble.count_ones() as u8));
+            let nibbles = [b.vector_and(x, b.repeated(ty, 15)), shift_bytes(b, false, x, 4)];
+            let [low, high] = nibbles.map(|nibbles| b.shuffle_bytes(counts, nibbles));
+            b.vector_add(ty, low, high)
+        }
+        MinSigned | MinUnsigned => b.blend_by_sign(ty, x, y, greater(b, ty, op.opcode == MinSigned, x, y)),
+        MaxSigned | MaxUnsigned => b.blend_by_sign(ty, y, x, greater(b, ty, op.opcode == MaxSigned, x, y)),
+        VectorAbs => b.blend_by_sign(ty, x, b.vector_sub(ty, 0_u128, x), x),
+        SignMask => return Some(b.sign_mask(I8x16, b.narrow_signed(ty, x, 0_u128)).0),
+        BlendBySign => b.blend_by_sign(I8x16, x, y, b.vector_shift_right_signed(ty, z, 15)),
+        AddSaturateUnsigned => b.vector_add(ty, x, b.min_unsigned(ty, y, b.vector_not(x))),
+        SubSaturateUnsigned => b.vector_sub(ty, b.max_unsigned(ty, x, y), y),
+        GreaterUnsigned => greater(b, ty, false, x, y),
+        NarrowUnsigned if ty != I64x2 => {
+            let [x, y] = [x, y].map(|side| b.min_unsigned(ty, side, b.repeated(ty, ty.mask() >> (ty.lane_bits() / 2))));
+            b.narrow_signed_to_unsigned(ty, x, y)
+        }
+        ShiftLanes if ty.lanes() <= 4 && (op.modifier == 0 || op.modifier == option::SIGNED && ty == I32x4) => {
+            let [left, right] =
+                [y, b.vector_sub(ty, 0_u128, y)].map(|counts| b.vector_and(counts, b.repeated(ty, 0xff)));
+            let up = b.shift_lanes_left(ty, x, left);
+            if op.modifier == 0 {
+                b.vector_or(up, b.shift_lanes_right(ty, x, right))
+            } else {
+                b.blend_by_sign(ty, up, b.shift_lanes_right_signed(ty, x, right), b.vector_shift_left(ty, y, 24))
+            }
+        }
+        ReverseBits => {
+            let swap = |bits: Int, (width, mask): (u32, u64)| {
+                let (low, high) = (b.and(ty, bits, mask), b.and(ty, b.shift_right(ty, bits, width), mask));
+                b.or(ty, b.shift_left(ty, low, width), high)
+            };
+            let steps = [(4, u64::MAX / 17), (2, u64::MAX / 5), (1, u64::MAX / 3)];
+            return Some(steps.into_iter().fold(b.reverse_bytes(ty, Int(x.0)), swap).0);
+        }
+        AesMix => b.aes_encrypt(b.aes_decrypt_last(x, 0_u128), 0_u128),
+        Sha1Hash => {
+            // The host adds the round constant itself, and keeps its words in the other order.
+            const CONSTANTS: [u64; 3] = [0x5a82_7999, 0x6ed9_eba1, 0x8f1b_bcdc];
+            let reversed = |words| b.shuffle_words(words, words, 0x1b);
+            let words = b.vector_sub(I32x4, z, b.repeated(I32x4, *CONSTANTS.get(usize::from(op.modifier))?));
+            let words = b.vector_add(I32x4, words, b.keep_low(I32, y));
+            reversed(b.sha1_rounds(reversed(x), reversed(words), op.modifier))
+        }
+        Sha256Hash => {
+            let (abef, cdgh) = (b.shuffle_words(y, x, 0x11), b.shuffle_words(y, x, 0xbb));
+            let middle = b.sha256_rounds(cdgh, abef, z);
+            let last = b.sha256_rounds(abef, middle, b.shuffle_words(z, z, 0x0e));
+            b.shuffle_words(last, middle, if op.modifier == 0 { 0xbb } else { 0x11 })
+        }
+        Sha256Schedule1 => b.sha256_message2(b.vector_add(I32x4, x, b.extract_bytes(y, z, 4)), z),
+        FloatToLanes | LanesToFloat if ty != F32x2 => return convert_by_lane(b, op),
+        _ if ty == F32x2 && op.effects().any(Effects::FLOAT) => {
+            // A copy of the two lanes raises no exception that they do not.
+            if matches!(op.opcode, FloatToLanes | LanesToFloat) && op.conversion().other != I32 {
+                return None;
+            }
+            let mut wide = Op { ty: F32x4, ..*op };
+            for (operand, class) in wide.operands.iter_mut().zip(op.opcode.row().operands) {
+                *operand = class.map_or(*operand, |_| b.zip_low(I64x2, Vector(*operand), Vector(*operand)).0);
+            }
+            b.keep_low(I64, Vector(b.push(wide)))
+        }
+        _ => return None,
+    };
+    Some(result.0)
+}
+
+/// Converts scalars and 64-bit lanes, which the host does only through its general registers.
+fn convert_by_lane(b: &Builder<'_>, op: &Op) -> Option<Value> {
+    let (conversion @ Conversion { other, .. }, [x, rest, _]) = (op.conversion(), op.operands.map(Vector));
+    let (lane, lanes) = (op.ty.lane(), op.ty.int_lanes());
+    if lane == F16 || other.bits() != lane.bits() {
+        return None;
+    }
+    let convert = |index: u8| match op.opcode {
+        Opcode::LanesToFloat => b.int_to_float(lane, b.extract_lane(lanes, x, index), rest, conversion),
+        _ => {
+            let source = if index == 0 { x } else { b.splat_lane(lanes, x, index) };
+            b.vector_from_int(other, b.float_to_int(lane, source, conversion))
+        }
+    };
+    Some(if op.ty == F64x2 { b.zip_low(I64x2, convert(0), convert(1)) } else { convert(0) }.0)
+}
+
+/// Accesses narrow lanes one by one.
+fn masked(b: &Builder<'_>, op: &Op) -> Value {
+    let (ty, lane, [address, mask, value]) = (op.ty, op.ty.lane(), op.operands);
+    let place = |index: u32| {
+        let is_on = b.shift_right(lane, b.extract_lane(ty, Vector(mask), index), lane.bits() - 1);
+        (is_on, b.select(I64, is_on, b.add(I64, Int(address), index * lane.bytes()), SINK.as_ptr() as u64))
+    };
+    if op.opcode == Opcode::LoadMasked {
+        let insert = |lanes, index| {
+            let (is_on, place) = place(index);
+            b.insert_lane(ty, lanes, b.select(lane, is_on, b.load(lane, Address::at(place)), 0), index)
+        };
+        return (0..ty.lanes()).fold(b.vector(0), insert).0;
+    }
+    (0..ty.lanes()).for_each(|index| b.probe_store(place(index).1, lane.bytes()));
+    (0..ty.lanes()).for_each(|index| b.store(lane, place(index).1, b.extract_lane(ty, Vector(value), index)));
+    Value::ZERO
+}

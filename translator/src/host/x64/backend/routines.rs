@@ -1,0 +1,187 @@
+//! The code that all translations share: entering and leaving the cache, look-up after a probe that missed, and calls
+//! to Rust.
+
+use super::bulk::Bulk;
+use super::encode::{Alu, Code, RAX, RBP, RBX, RCX, RDX, RSI, RSP, Reg, Rm, Source, UNUSED, XMM0, extension, vex};
+use super::homes::Homes;
+use super::state::{self, BIAS, field, slot_memory, vcpu_memory};
+use super::{exits, flags};
+use crate::bytecode::Type::{I8, I32, I64};
+use crate::bytecode::{Condition, FloatRules};
+use crate::cache::{Cache, EntryKind, Gates, Layout};
+use crate::cpu::{DEFAULT_FLOAT_ENVIRONMENT, FLAGS, flag};
+use crate::engine::Landmarks;
+use crate::engine::vcpu::{exit, offsets};
+use crate::guest::Guest;
+use crate::host::x64::{self, emit};
+use crate::{HostAddress, Vcpu};
+
+const RDI: Reg = Reg(7);
+const HOST_STACK: Rm = vcpu_memory(offsets::HOST_STACK as usize);
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Routines {
+    /// The probe table.
+    pub probes: HostAddress,
+    /// Goes to the dispatcher with the guest's PC in `rax`.
+    pub pause: HostAddress,
+    /// Goes to the guest address in `rax` after a probe of the table went wrong.
+    pub miss: HostAddress,
+    /// Goes to the guest address in `rax` after a return went to another call's landing.
+    pub redirect: HostAddress,
+    /// Runs a request, and one that depends on the floating-point environment.
+    pub requests: [HostAddress; 2],
+    pub resolver: HostAddress,
+    /// The resolver as a function of a `Vcpu`.
+    resolver_for_rust: HostAddress,
+    pub bulk: Bulk,
+}
+
+impl Routines {
+    pub fn install(cache: &mut Cache, guest: &dyn Guest, pinned: &Homes, code: &mut Code) -> (Self, Landmarks) {
+        let (layout, is_arm) = (cache.layout(), guest.float_rules() == FloatRules::Arm);
+        code.begin(layout.routines, 0);
+        let mut this = Self { resolver: flags::resolver(code), ..Self::default() };
+        this.probes = EntryKind::Indirect.table().map_or(layout.base, |table| layout.probes[table]);
+
+        this.resolver_for_rust = code.out.here();
+        emit!(code.out; push rbp; lea rbp, [rdi + BIAS]);
+        flags::load_word(code, this.resolver);
+        emit!(code.out; pop rbp; ret);
+
+        this.pause = code.out.here();
+        code.save(field!(cpu.pc), RAX);
+        code.store(I32, field!(exit), Source::Immediate(exit::PAUSED as i32));
+        let (leave, leave_after_signal) = leave(code, pinned, this.resolver);
+
+        // The bottom of the return stack leads here, and is put back for the next return that finds no call.
+        let underflow = code.out.here();
+        code.alu_with(Alu::Sub, I64, RSP, 8);
+        this.redirect = code.out.here();
+        exits::probe(code, this.probes, false);
+        this.miss = miss(code, &layout, this.probes, leave);
+
+        let enter_routine = enter(code, pinned, underflow);
+        let serve = if is_arm { state::serve::<true> } else { state::serve::<false> };
+        this.requests = [false, true].map(|is_float| request(code, serve as usize as u64, is_float));
+        let first_subroutine = code.out.here();
+        this.bulk = Bulk::emit(code);
+        let subroutines = first_subroutine..code.out.here();
+        code.finish();
+        cache.install_routines(code.out.finish(), Gates { leave, misses: [this.miss; _] });
+        let landmarks = Landmarks {
+            enter: if is_arm { state::enter::<true> } else { state::enter::<false> },
+            enter_routine,
+            is_stepping: guest.single_step_test(),
+            blocks: cache.block_area(),
+            subroutines,
+            windows: Default::default(),
+            leave_after_signal,
+            polls: true,
+            owns_extended_state: false,
+        };
+        (this, landmarks)
+    }
+
+    /// Turns a description in the flags register of a processor that is not running into a word.
+    pub fn resolve_flags(&self, vcpu: &mut Vcpu) {
+        // SAFETY: the routine has this signature, and touches only the flags and their operands.
+        unsafe { std::mem::transmute::<HostAddress, extern "sysv64" fn(&mut Vcpu)>(self.resolver_for_rust)(vcpu) };
+        vcpu.cpu.ints[FLAGS] &= flag::ALL;
+    }
+}
+
+fn load_mxcsr(code: &mut Code, from: Rm) {
+    code.vex(vex(0, 0x0fae), extension(2), UNUSED, from);
+}
+
+/// Saves the guest's MXCSR and loads the one that Rust expects, if they differ. It changes the flags.
+fn restore_default_mxcsr(code: &mut Code) {
+    let (default, done) = (code.literal(DEFAULT_FLOAT_ENVIRONMENT.into()), code.label());
+    code.vex(vex(0, 0x0fae), extension(3), UNUSED, field!(jit.mxcsr));
+    skip_if_default_modes(code, done);
+    load_mxcsr(code, default);
+    code.bind(done);
+}
+
+/// Loading MXCSR is slow, and Rust does not mind the sticky flags.
+fn skip_if_default_modes(code: &mut Code, label: super::encode::Label) {
+    code.zero_extend(I32, RAX, field!(jit.mxcsr));
+    code.alu_with(Alu::And, I32, RAX, !crate::bytecode::environment::EXCEPTIONS as i32);
+    code.alu_with(Alu::Cmp, I32, RAX, DEFAULT_FLOAT_ENVIRONMENT as i32);
+    code.jump_if(Condition::Equal, label);
+}
+
+fn vector_registers() -> impl Iterator<Item = (Reg, Rm)> {
+    (0..16).map(|number| (Reg(XMM0.0 + number), field!(jit.vectors, usize::from(number) * 16)))
+}
+
+/// Takes the `Vcpu`, the code to run, and the top of the return stack if that starts again.
+fn enter(code: &mut Code, pinned: &Homes, underflow: HostAddress) -> HostAddress {
+    let (start, resume) = (code.out.here(), code.label());
+    emit!(code.out; push rbx; push rbp; push r12; push r13; push r14; push r15; push rax; lea rbp, [rdi + BIAS]);
+    code.save(HOST_STACK, RSP);
+    code.copy(RCX, field!(jit.return_pointer));
+    code.test(I64, RDX, RDX.into());
+    code.jump_if(Condition::Equal, resume);
+    code.lea(I64, RAX, Rm::At(underflow.into()));
+    emit!(code.out; lea rcx, [rdx - 8]; mov [rcx], rax);
+    code.bind(resume);
+    code.copy(RSP, RCX);
+    code.copy(RAX, RSI);
+    load_mxcsr(code, field!(jit.mxcsr));
+    pinned.pairs().for_each(|(host, guest)| code.copy(host, slot_memory(guest)));
+    emit!(code.out; jmp rax);
+    start
+}
+
+/// Returns the ways back to Rust: with the pinned registers in their homes, and after a fault.
+fn leave(code: &mut Code, pinned: &Homes, resolver: HostAddress) -> (HostAddress, HostAddress) {
+    let (leave, saved) = (code.out.here(), code.label());
+    pinned.pairs().for_each(|(host, guest)| code.save(slot_memory(guest), host));
+    code.bind(saved);
+    flags::load_word(code, resolver);
+    code.save(field!(jit.return_pointer), RSP);
+    code.copy(RSP, HOST_STACK);
+    restore_default_mxcsr(code);
+    emit!(code.out; pop rax; pop r15; pop r14; pop r13; pop r12; pop rbp; pop rbx; ret);
+    let after_signal = code.out.here();
+    vector_registers().for_each(|(register, place)| code.save(place, register));
+    code.jump(saved);
+    (leave, after_signal)
+}
+
+/// Searches the look-up table for `rax`, and gives the entry that it finds the slot in the probe table.
+fn miss(code: &mut Code, layout: &Layout, probes: HostAddress, leave: HostAddress) -> HostAddress {
+    let start = code.out.here();
+    emit!(code.out; push rbx; push rsi; push rdi; mov rdx, rax; mov ecx, EntryKind::Indirect as i32);
+    x64::search(&mut code.out, layout);
+    emit!(code.out; jz >absent; mov rcx, rax; sub rcx, rbx; movzx edx, dx);
+    code.lea(I64, RSI, Rm::At(probes.into()));
+    emit!(code.out; mov [rsi + rdx * 8], rcx; pop rdi; pop rsi; pop rbx; jmp rax; absent:; pop rdi; pop rsi; pop rbx);
+    code.save(field!(cpu.pc), RDX);
+    code.store(I32, field!(exit), Source::Immediate((exit::LOOKUP + EntryKind::Indirect as u32) as i32));
+    code.jump(leave);
+    start
+}
+
+/// Calls `serve` on the host's stack. It keeps every register, and clears the zero flag if the op trapped.
+fn request(code: &mut Code, serve: u64, is_float: bool) -> HostAddress {
+    let start = code.out.here();
+    emit!(code.out; push rax; push rcx; push rdx; push rbx; push rsi; push rdi; push r8; push r9; push r10; push r11);
+    vector_registers().for_each(|(register, place)| code.save(place, register));
+    if is_float {
+        restore_default_mxcsr(code);
+    }
+    code.copy(RBX, RSP);
+    code.copy(RSP, HOST_STACK);
+    code.lea(I64, RDI, Rm::based(RBP, -BIAS));
+    emit!(code.out; mov rax, QWORD serve as i64; call rax; mov rsp, rbx);
+    code.test(I8, RAX, RAX.into());
+    if is_float {
+        load_mxcsr(code, field!(jit.mxcsr));
+    }
+    vector_registers().for_each(|(register, place)| code.copy(register, place));
+    emit!(code.out; pop r11; pop r10; pop r9; pop r8; pop rdi; pop rsi; pop rbx; pop rdx; pop rcx; pop rax; ret);
+    start
+}
