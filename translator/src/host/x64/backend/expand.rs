@@ -20,8 +20,7 @@ pub(crate) fn may_expand(op: &Op) -> bool {
         MinSigned | MaxSigned | MinUnsigned | MaxUnsigned | VectorAbs => op.ty == I64x2,
         SignMask | BlendBySign => op.ty == I16x8,
         AddSaturateUnsigned | SubSaturateUnsigned => op.ty == I32x4,
-        GreaterUnsigned | NarrowUnsigned | ShiftLanes | ReverseBits | AesMix | Sha1Hash | Sha256Hash
-        | Sha256Schedule1 => true,
+        GreaterUnsigned | NarrowUnsigned | ShiftLanes | ReverseBits | AesMix => true,
         FloatToLanes | LanesToFloat => op.ty != F32x4,
         _ => op.ty == F32x2 && op.opcode != FloatConvert,
     }
@@ -108,21 +107,6 @@ pub(crate) fn expand(b: &Builder<'_>, op: &Op) -> Option<Value> {
             return Some(steps.into_iter().fold(b.reverse_bytes(ty, Int(x.0)), swap).0);
         }
         AesMix => b.aes_encrypt(b.aes_decrypt_last(x, 0_u128), 0_u128),
-        Sha1Hash => {
-            // The host adds the round constant itself, and keeps its words in the other order.
-            const CONSTANTS: [u64; 3] = [0x5a82_7999, 0x6ed9_eba1, 0x8f1b_bcdc];
-            let reversed = |words| b.shuffle_words(words, words, 0x1b);
-            let words = b.vector_sub(I32x4, z, b.repeated(I32x4, *CONSTANTS.get(usize::from(op.modifier))?));
-            let words = b.vector_add(I32x4, words, b.keep_low(I32, y));
-            reversed(b.sha1_rounds(reversed(x), reversed(words), op.modifier))
-        }
-        Sha256Hash => {
-            let (abef, cdgh) = (b.shuffle_words(y, x, 0x11), b.shuffle_words(y, x, 0xbb));
-            let middle = b.sha256_rounds(cdgh, abef, z);
-            let last = b.sha256_rounds(abef, middle, b.shuffle_words(z, z, 0x0e));
-            b.shuffle_words(last, middle, if op.modifier == 0 { 0xbb } else { 0x11 })
-        }
-        Sha256Schedule1 => b.sha256_message2(b.vector_add(I32x4, x, b.extract_bytes(y, z, 4)), z),
         FloatToLanes | LanesToFloat if ty != F32x2 => return convert_by_lane(b, op),
         _ if ty == F32x2 && op.effects().any(Effects::FLOAT) => {
             // A copy of the two lanes raises no exception that they do not.
