@@ -17,13 +17,6 @@ pub const PAIRS: &[Pair] = &[
 
 /// The tests whose names start with one of these fail because of a fault in weft, so they are reported as ignored.
 pub const KNOWN_FAILURES: &[&str] = &[
-    // The comparison of volatile code with its source makes unaligned loads.
-    "x86_64-mirror::case::alignment_flag",
-    "x86_64-mirror::program::java",
-    // A push is assumed not to write code.
-    "x86_64-mirror::case::code_patches_itself",
-    // String instructions cannot use `gs`.
-    "x86_64-mirror::case::gs_segment",
     // Unmasked x87 exceptions raise no signal.
     "x86_64-interp::case::fp_trap",
     // The trap flag does not step the guest.

@@ -14,7 +14,7 @@ use super::process::{self, Process};
 use super::signal::{self, Fault, Info};
 use super::{syscall, user};
 use crate::host::stacks::Stacks;
-use crate::host::{self, Outcome, Sysno, ThreadStorage};
+use crate::host::{self, Errno, Outcome, Sysno, ThreadStorage};
 
 #[repr(C)]
 pub struct Thread {
@@ -96,7 +96,10 @@ impl Thread {
                 Stop::Trap(trap) => self.raise(self.process.abi.trap_fault(trap, &self.vcpu.cpu), Some(trap)),
                 Stop::Interrupted => self.deliver_signals(None),
                 Stop::Fault => self.handle_fault(),
-                Stop::Fetch(address) => self.raise(self.fetch_fault(address), None),
+                Stop::Fetch(address) => match self.process.abi.run_kernel_function(self) {
+                    Some(Ok(()) | Err(Errno::ERESTARTSYS)) => {}
+                    _ => self.raise(self.fetch_fault(address), None),
+                },
                 Stop::Stepped => self.raise(Fault::single_step(self.vcpu.cpu.pc), None),
             }
         }

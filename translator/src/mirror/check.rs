@@ -1,6 +1,6 @@
 //! The comparison that volatile code makes with its source bytes before it runs.
 
-use iced_x86::{OpAccess, OpKind};
+use iced_x86::OpAccess;
 
 use super::block::Emitter;
 use super::marks::Shape;
@@ -14,11 +14,9 @@ use crate::host::x64::{Branch, emit};
 impl Emitter<'_> {
     /// Whether the instructions after this one need a check of their own: it may change them, or skip them.
     fn ends_run(&mut self, decoded: &Decoded<'_>) -> bool {
-        let instruction = &decoded.instruction;
-        let only_pushes = instruction.is_stack_instruction() && instruction.op0_kind() != OpKind::Memory;
         let writes = |access| !matches!(access, OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess);
         !matches!(decoded.class, Class::Plain | Class::Nop)
-            || !only_pushes && self.rewriter.info(instruction).used_memory().iter().any(|used| writes(used.access()))
+            || self.rewriter.info(&decoded.instruction).used_memory().iter().any(|used| writes(used.access()))
     }
 
     /// Checks the first run of `instructions`, and returns its end.

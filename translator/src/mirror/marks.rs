@@ -4,7 +4,7 @@
 //! that moves a register. A sequence is either undone or finished, so a stop anywhere is at an instruction boundary.
 
 use crate::engine::Recovered;
-use crate::guest::x86::state::{RAX, RCX, RSP};
+use crate::guest::x86::state::{GS_BASE, RAX, RBX, RCX, RDI, RSI, RSP};
 use crate::{Cpu, GuestAddress};
 
 /// How the host's registers differ from the guest's, apart from those that a mark lists as saved.
@@ -33,11 +33,17 @@ pub(super) enum Shape {
     AimedPushed,
     /// An indirect transfer is complete, and has stored its target as the guest's PC.
     Stored,
+    /// The guest's `gs` base has been added to the register that addresses a string instruction's source.
+    SourceMoved,
+    /// The same for the table of `xlat`.
+    TableMoved,
+    /// The same for the destination of `maskmov`.
+    DestinationMoved,
     /// A short branch was taken. The mark holds its displacement in place of saved registers.
     Taken,
 }
 
-const SHAPES: [Shape; 12] = {
+const SHAPES: [Shape; 15] = {
     use Shape::*;
     [
         Start,
@@ -51,9 +57,16 @@ const SHAPES: [Shape; 12] = {
         Aimed,
         AimedPushed,
         Stored,
+        SourceMoved,
+        TableMoved,
+        DestinationMoved,
         Taken,
     ]
 };
+
+/// The shapes in which a register has the `gs` base added.
+pub(super) const MOVED: [(Shape, usize); 3] =
+    [(Shape::SourceMoved, RSI), (Shape::TableMoved, RBX), (Shape::DestinationMoved, RDI)];
 
 /// A set of general registers whose guest values are in their slots of the [`Cpu`].
 pub(super) type Saved = u16;
@@ -96,6 +109,7 @@ impl Mark {
         let here = block_pc + self.guest.into();
         let (pc, rcx_word, pushed) = match self.shape {
             Shape::Start | Shape::StartBelowStack | Shape::Inside | Shape::InsideBelowStack => (here, None, 0),
+            Shape::SourceMoved | Shape::TableMoved | Shape::DestinationMoved => (here, None, 0),
             Shape::Pushed => (here, None, 1),
             Shape::Returning => (here, Some(0), 1),
             Shape::ReturningPushed => (here, Some(1), 2),
@@ -109,6 +123,10 @@ impl Mark {
         cpu.ints[RSP] = cpu.ints[RSP].wrapping_add(pushed * 8);
         if let Some(word) = rcx_word {
             cpu.ints[RCX] = stack(word);
+        }
+        if let Some(&(_, register)) = MOVED.iter().find(|moved| moved.0 == self.shape) {
+            cpu.ints[register] = cpu.ints[register].wrapping_sub(cpu.ints[GS_BASE]);
+            return Recovered::Exact;
         }
         match self.shape {
             Shape::Start | Shape::Inside if self.guest > 0 => Recovered::Finished,

@@ -5,7 +5,7 @@ use iced_x86::{
 };
 
 use super::block::Emitter;
-use super::marks::Shape;
+use super::marks::{MOVED, Shape};
 use super::scan::Decoded;
 use crate::Trap;
 use crate::cache::Action;
@@ -143,18 +143,21 @@ impl Emitter<'_> {
     /// The host's `gs` is the translator's, so the guest's base is added by hand.
     fn through_gs(&mut self, decoded: &Decoded<'_>) {
         let mut instruction = decoded.instruction;
-        if self.rewriter.info(&instruction).used_memory().iter().all(|memory| memory.segment() != Register::GS) {
+        let mut accesses = self.rewriter.info(&instruction).used_memory().iter();
+        let Some(access) = accesses.find(|access| access.segment() == Register::GS).copied() else {
             // The prefix is padding, or the instruction is a hint such as a prefetch.
             if decoded.relative_at == 0 {
                 self.draft.code.bytes(decoded.bytes);
             }
             return;
-        }
-        let is_ordinary = instruction.op_kinds().any(|kind| kind == OpKind::Memory)
-            && !instruction.is_vsib()
-            && instruction.mnemonic() != Mnemonic::Xlatb;
-        if !is_ordinary {
-            return self.exit(Branch::Jump, self.pc, Action::Trap(Trap::Unsupported));
+        };
+        let is_explicit =
+            instruction.op_kinds().any(|kind| kind == OpKind::Memory) && instruction.mnemonic() != Mnemonic::Xlatb;
+        if !is_explicit || instruction.is_vsib() {
+            return match MOVED.iter().find(|moved| access.base().is_gpr64() && moved.1 == access.base().number()) {
+                Some(&(shape, pointer)) if !is_explicit => self.through_moved_pointer(decoded, shape, pointer as u8),
+                _ => self.exit(Branch::Jump, self.pc, Action::Trap(Trap::Unsupported)),
+            };
         }
         let [base, offset] = self.borrow(&instruction);
         let has_registers = instruction.memory_base() != Register::None || instruction.memory_index() != Register::None;
@@ -184,6 +187,22 @@ impl Emitter<'_> {
             code => code,
         });
         self.encode_with_operand(instruction, base, offset);
+    }
+
+    /// An instruction whose address is a fixed register runs with the base added to that register.
+    fn through_moved_pointer(&mut self, decoded: &Decoded<'_>, shape: Shape, pointer: u8) {
+        let [base] = self.borrow(&decoded.instruction).map(number);
+        emit!(self.draft.code; gs mov Rq(base), [offsets::int(GS_BASE)]; lea Rq(pointer), [Rq(pointer) + Rq(base)]);
+        self.mark(shape);
+        let (prefixes, _, rest) = split_prefixes(decoded.bytes);
+        // The prefix for `ds` stands in for those of `fs` and `gs`, so that the others keep their places.
+        prefixes
+            .iter()
+            .for_each(|&byte| self.draft.code.bytes(&[if matches!(byte, 0x64 | 0x65) { 0x3e } else { byte }]));
+        self.draft.code.bytes(rest);
+        self.pc = decoded.next_pc();
+        self.mark(shape);
+        emit!(self.draft.code; not Rq(base); lea Rq(pointer), [Rq(pointer) + Rq(base) + 1]);
     }
 
     fn encode_with_operand(&mut self, mut instruction: Instruction, base: Register, index: Register) {

@@ -63,6 +63,11 @@ pub trait Abi: Sync {
         None
     }
 
+    /// Runs the function that the kernel provides at the guest's PC, where there is no code to fetch, if it has one.
+    fn run_kernel_function(&self, _: &mut Thread) -> Option<Outcome<()>> {
+        None
+    }
+
     /// How many bytes under the stack pointer a signal frame leaves alone.
     fn red_zone(&self) -> u64;
 

@@ -1,6 +1,7 @@
 //! The Linux ABI of x86-64 programs.
 
 use std::ffi::CStr;
+use std::sync::LazyLock;
 
 use bytemuck::{Pod, Zeroable};
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGTRAP};
@@ -10,11 +11,11 @@ use weft_translator::{Cpu, GuestAddress, Trap};
 
 use super::Abi;
 use crate::elf::Isa;
-use crate::host::{Errno, Outcome};
+use crate::host::{Errno, Outcome, Sysno};
 use crate::linux::memory::{Memory, pages};
 use crate::linux::signal::{AlternateStack, Delivery, Fault, Info, Restored, SA_RESTORER};
 use crate::linux::syscall::{Arguments, Row};
-use crate::linux::{Thread, user};
+use crate::linux::{self, Thread, user};
 
 /// The general registers in the order of a signal context.
 pub const CONTEXT_ORDER: [usize; 16] = [R8, R9, R10, R11, R12, R13, R14, R15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP];
@@ -133,6 +134,22 @@ impl Abi for X86_64 {
             Trap::Protection => Fault::protection(),
             _ => Fault::new(SIGILL, ILL_ILLOPN, cpu.pc.0, 6),
         }
+    }
+
+    /// Old static programs read the clock through the vsyscall page, which a kernel may leave out.
+    fn run_kernel_function(&self, thread: &mut Thread) -> Option<Outcome<()>> {
+        const PAGE: u64 = 0xffff_ffff_ff60_0000;
+        static EXISTS: LazyLock<bool> = LazyLock::new(|| linux::mappings().iter().any(|it| it.range.start == PAGE));
+        let mut calls = [Sysno::gettimeofday, Sysno::time, Sysno::getcpu].into_iter().zip((PAGE..).step_by(0x400));
+        let (call, _) = calls.find(|&(_, address)| address == thread.vcpu.cpu.pc.0 && *EXISTS)?;
+        let ints = thread.vcpu.cpu.ints;
+        Some(user::read(ints[RSP]).and_then(|return_address| {
+            [ints[RDI], ints[RSI]].into_iter().for_each(|output| thread.process.prepare_write(pages(output, 16)));
+            let result = thread.call(call, [ints[RDI], ints[RSI]])?;
+            let cpu = &mut thread.vcpu.cpu;
+            (cpu.pc, cpu.ints[RSP], cpu.ints[RAX]) = (GuestAddress(return_address), ints[RSP] + 8, result);
+            Ok(())
+        }))
     }
 
     fn red_zone(&self) -> u64 {
