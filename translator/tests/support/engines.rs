@@ -86,6 +86,7 @@ impl Engine {
             ("interp", EngineKind::Interp(Dispatch::Direct), Passes::ALL),
             ("jit-unoptimized", EngineKind::Jit(Tiering { threshold: 0 }), Passes::NONE),
             ("jit-cold", EngineKind::Jit(Tiering::default()), Passes::ALL),
+            ("jit-warming", EngineKind::Jit(Tiering { threshold: 2 }), Passes::ALL),
             ("jit-hot", EngineKind::Jit(Tiering { threshold: 0 }), Passes::ALL),
         ];
         let only = std::env::var("WEFT_DIFFERENTIAL_ENGINE").ok();

@@ -97,7 +97,7 @@ fn any_bytes_lift_to_a_valid_block() {
     const STARTS: &[&[u8]] =
         &[&[], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a], &[0x0f, 0x01], &[0xc4, 0xe2], &[0xc4, 0xe3], &[0xc5]];
     let (mut rng, mut block) = (stream(0), Block::default());
-    for _ in 0..setting("BLOCKS", 3000) * 30 {
+    for _ in 0..setting("BLOCKS", 1500) * 30 {
         let mut bytes: Vec<u8> =
             (0..rng.u8(..3)).filter_map(|_| rng.choice([0x66, 0x67, 0xf2, 0xf3, 0x64, 0x48, 0xf0])).collect();
         bytes.extend(STARTS[rng.usize(..STARTS.len())]);

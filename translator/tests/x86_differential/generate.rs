@@ -43,6 +43,8 @@ pub struct Generator {
     pub index: usize,
     /// The register number around which operands gather.
     pub favorite: u32,
+    /// How many registers from that one on are favored.
+    pub spread: u32,
     code: Vec<u8>,
     steps: Vec<Step>,
     undefined: Flags,
@@ -79,6 +81,7 @@ impl Generator {
         rng.shuffle(&mut roles);
         let mut this = Self {
             favorite: rng.u32(..16),
+            spread: pick(&mut rng, &[2, 3, 3, 16]),
             rng,
             mode,
             before: State { cpu, data, end: End::NotStarted },
@@ -172,7 +175,7 @@ impl Generator {
         let mut factory = InstructionInfoFactory::new();
         // The target of a forward branch that is still ahead, and the flags that are undefined on the way there.
         let mut pending: Option<(u64, Flags)> = None;
-        let mut remaining = this.rng.u32(2..24);
+        let mut remaining = if one_in(&mut this.rng, 8) { this.rng.u32(24..90) } else { this.rng.u32(2..24) };
         while remaining > 0 || pending.is_some() {
             let position = this.position();
             if let Some((_, undefined)) = pending.take_if(|(target, _)| *target == position) {

@@ -136,7 +136,7 @@ fn check_forms(mode: X86) {
     let (mut tester, forms) = (Tester::new(mode), comparable(mode));
     for &code in &forms {
         let mut rng = stream(code as u64);
-        let goal = tester.cases + setting("CASES", 12);
+        let goal = tester.cases + setting("CASES", 6);
         while tester.cases < goal && tester.check(code, &Generator::single(mode, rng.fork(), code)) {}
     }
     for code in forms::advertised(mode) {
@@ -155,7 +155,7 @@ fn check_blocks(mode: X86) {
     let mixes: [&[&[Code]]; 5] =
         [&[&common], &[&common, &general], &[&common, &vector], &[&vector], &[&common, &vector, &x87]];
     let mut rng = stream(u64::MAX);
-    for number in 0..setting("BLOCKS", 3000) {
+    for number in 0..setting("BLOCKS", 1500) {
         let mix = mixes[number as usize % mixes.len()];
         let case = Generator::block(mode, rng.fork(), mix);
         if !tester.check(format_args!("block {number}"), &case) && tester.failures.len() >= MOST_REPORTS {

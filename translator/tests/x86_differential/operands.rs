@@ -44,7 +44,7 @@ impl Generator {
 
     /// One of the first few registers from `first` on, so that operands often coincide.
     fn register_from(&mut self, first: Register, count: u32) -> Register {
-        let choices = if one_in(&mut self.rng, 3) { count } else { 3 };
+        let choices = if one_in(&mut self.rng, 3) { count } else { self.spread };
         first + (self.favorite + self.rng.u32(..choices)) % count
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use iced_x86::Mnemonic::*;
-use iced_x86::{Code, CpuidFeature, Instruction, OpKind, RflagsBits};
+use iced_x86::{Code, CpuidFeature, FlowControl, Instruction, OpKind, RflagsBits};
 use weft_translator::address::PAGE_SIZE;
 use weft_translator::cpu::{FLAGS, flag};
 use weft_translator::guest::x86::state::*;
@@ -61,6 +61,17 @@ pub fn flags_after(instruction: &Instruction, before: Flags, cpu: Option<&Cpu>) 
         modified = 0;
     }
     before & !modified | undefined
+}
+
+/// Flags that the code from `pc` on reads before it writes them, as far as its first jump.
+fn flags_needed_to_resume(case: &Case, pc: u64) -> Flags {
+    let ahead = case.steps.iter().rev().map(|step| &step.instruction).take_while(|instruction| instruction.ip() >= pc);
+    ahead.fold(0, |needed, instruction| match instruction.flow_control() {
+        // What becomes of a result decides whether its inputs are needed, so count only the reads that branch.
+        FlowControl::ConditionalBranch => needed | flags_read(instruction),
+        FlowControl::Next => needed & !from_iced(instruction.rflags_modified()),
+        _ => 0,
+    })
 }
 
 /// Copies what is unspecified from the processor's result to an engine's.
@@ -212,16 +223,16 @@ pub fn is_optional_fault(case: &Case, native: &State) -> bool {
 }
 
 /// Makes `found` agree with `native` in everything that is unspecified for `case`. Unless faults are `precise`,
-/// that includes the flags at one.
+/// that includes the flags at one which the guest would not read if it went on.
 pub fn excuse(case: &Case, native: &State, found: &mut State, precise: bool) {
     let mut excuser = Excuser { native, found };
     // The last opcode and pointers, and the place of MXCSR.
     excuser.found.cpu.x87.0[6..32].copy_from_slice(&native.cpu.x87.0[6..32]);
     let stopped_at = stopped_at(case, native);
-    excuser.int_bits(
-        FLAGS,
-        stopped_at.map_or(case.undefined, |step| if precise { step.undefined } else { flag::ALL }) | !flag::ALL,
-    );
+    excuser.int_bits(FLAGS, stopped_at.map_or(case.undefined, |step| step.undefined) | !flag::ALL);
+    if stopped_at.is_some() && !precise {
+        excuser.int_bits(FLAGS, !flags_needed_to_resume(case, native.cpu.pc.0));
+    }
     match (stopped_at, &case.steps[..]) {
         (Some(step), _) => excuser.stopped(&step.instruction),
         (None, [only]) => excuser.finished(&only.instruction, &case.before.cpu),
