@@ -44,7 +44,7 @@ def _output_lines(outcome: host.Outcome) -> Checks:
 def _passed_cases(outcome: host.Outcome) -> Checks:
     report = outcome.output.decode(errors="replace")
     # Each piece runs from one case's name to the next, and may have the case's own output before its verdict.
-    _, *pieces = re.split(r"^\w+ \(([\w.]+)\)", report, flags=re.MULTILINE)
+    _, *pieces = re.split(r"^\w+ \((\w+\.[\w.]+)\)", report, flags=re.MULTILINE)
     verdicts = zip(pieces[::2], pieces[1::2], strict=True)
     return {name: "ok" for name, text in verdicts if re.search(r"(^|\.\.\. )ok$", text, re.MULTILINE)}
 
