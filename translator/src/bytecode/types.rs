@@ -30,19 +30,19 @@ macro_rules! types {
             /// The scalar type of one lane.
             #[inline]
             pub const fn lane(self) -> Self {
-                match self { $(Self::$name => Self::$lane,)* }
+                (const { &[$(Self::$lane),*] })[self as usize]
             }
 
             /// The width of one lane.
             #[inline]
             pub const fn lane_bits(self) -> u32 {
-                match self { $(Self::$name => $lane_bits,)* }
+                (const { &[$($lane_bits as u8),*] })[self as usize] as u32
             }
 
             /// The number of lanes, which is 1 for a scalar.
             #[inline]
             pub const fn lanes(self) -> u32 {
-                match self { $(Self::$name => $lanes,)* }
+                (const { &[$($lanes as u8),*] })[self as usize] as u32
             }
         }
     };

@@ -5,9 +5,9 @@
 
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 
-use super::memory::{load, read, store, write};
 use crate::address::PAGE_SIZE;
-use crate::bytecode::Type;
+use crate::bytecode::Type::{self, I64};
+use crate::host::x64::primitives::{load, store};
 
 /// The longest run that [`copy_unrolled`] takes, in bytes.
 pub const UNROLLED_BYTES: u64 = 135;
@@ -42,8 +42,8 @@ macro_rules! duff {
 pub unsafe fn copy_unrolled(to: u64, from: u64, bytes: u64) {
     // SAFETY: every word is within the ranges. The first covers the bytes that whole words from the end leave over.
     unsafe {
-        write(to, read::<u64>(from));
-        duff!(bytes / 8, |left| write(to + bytes - 8 * left, read::<u64>(from + bytes - 8 * left)));
+        store(I64, to, load(I64, from));
+        duff!(bytes / 8, |left| store(I64, to + bytes - 8 * left, load(I64, from + bytes - 8 * left)));
     }
 }
 
@@ -124,8 +124,8 @@ pub unsafe fn fill(ty: Type, to: u64, value: u64, count: i64) -> i64 {
         store(ty, to, value.into());
         let (start, bytes) = (run.lowest(to), run.bytes());
         if bytes > 8 && bytes <= UNROLLED_BYTES {
-            write(start, word);
-            duff!(bytes / 8, |left| write(start + bytes - 8 * left, word));
+            store(I64, start, word.into());
+            duff!(bytes / 8, |left| store(I64, start + bytes - 8 * left, word.into()));
         } else if bytes > 8 && word == word.rotate_left(8) {
             with_exposed_provenance_mut::<u8>(start as usize).write_bytes(word as u8, bytes as usize);
         } else {

@@ -3,6 +3,10 @@
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicI32, Ordering};
 
+use super::frame::Frame;
+use super::kinds::{self, Shape};
+use crate::bytecode::Op;
+
 /// The place of a value, as a byte offset into the [`Frame`](super::frame::Frame).
 pub(super) type Slot = u16;
 
@@ -10,7 +14,8 @@ pub(super) type Slot = u16;
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub(super) struct Cell {
-    /// The handler's address under direct dispatch, and otherwise its number.
+    /// The handler's address under direct dispatch, and otherwise its number. Until a block is threaded, it is the
+    /// number of the cell's kind.
     pub handler: usize,
     pub result: Slot,
     pub operands: [Slot; 3],
@@ -23,6 +28,21 @@ const _: () = assert!(size_of::<Cell>() == 24);
 impl Cell {
     /// Where in a cell its link is.
     pub const LINK: usize = offset_of!(Self, immediate) + 4;
+
+    /// A blank cell that runs `op` in `shape`, if there is a kind for that.
+    pub fn specialised(shape: Shape, op: &Op) -> Option<Self> {
+        Some(Self { handler: kinds::find(shape, op)?, ..Self::sum(Frame::ZERO, Frame::ZERO, 0) })
+    }
+
+    /// A blank cell of a shape that has just one kind.
+    pub fn of(shape: Shape) -> Self {
+        Self::specialised(shape, &Op::NOP).expect("the shape is listed among the kinds")
+    }
+
+    /// A cell that adds a constant, which also serves for moves and for constants.
+    pub fn sum(result: Slot, from: Slot, immediate: u64) -> Self {
+        Self { handler: kinds::SUM, result, operands: [from; 3], immediate }
+    }
 
     pub fn to_bytes(self) -> [u8; size_of::<Self>()] {
         // SAFETY: a cell is integers with no padding between them.

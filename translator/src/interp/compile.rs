@@ -64,18 +64,19 @@ impl Compiler {
             self.now = time as u32;
             self.compile_op(block, self.schedule.order[time] as usize)?;
         }
+        self.dispatch.thread(&mut self.cells);
         Ok(())
     }
 
     fn compile_op(&mut self, block: &Block, index: usize) -> Compiled {
         let Node { op, recipe, last_use, .. } = self.schedule.nodes[index];
-        let (dispatch, [a, ..]) = (self.dispatch, op.operands);
+        let [a, ..] = op.operands;
         let mut cell = match (op.opcode, op.register()) {
             (Opcode::Instruction, _) => {
                 self.mark(block, &op);
                 return Ok(());
             }
-            (Opcode::Get, Some(FLAGS)) => dispatch.cell(Shape::GetFlags),
+            (Opcode::Get, Some(FLAGS)) => Cell::of(Shape::GetFlags),
             (Opcode::Set, Some(FLAGS)) => self.set_flags(block, &op, recipe)?,
             (Opcode::Get | Opcode::GetVector, Some(register)) => {
                 self.slots.settle(index, register, last_use);
@@ -83,15 +84,15 @@ impl Compiler {
             }
             (_, Some(register)) => return self.set(block, register, a),
             (Opcode::ExitIfCompare, _) => self.branch(block, &op, recipe)?,
-            (Opcode::Jump | Opcode::Call, _) => dispatch.cell(Shape::Jump),
+            (Opcode::Jump | Opcode::Call, _) => Cell::of(Shape::Jump),
             (Opcode::JumpIndirect | Opcode::CallIndirect | Opcode::Return, _) => {
-                let cell = self.with_operands(block, dispatch.cell(Shape::JumpIndirect), &[a])?;
+                let cell = self.with_operands(block, Cell::of(Shape::JumpIndirect), &[a])?;
                 self.with_weight(cell)
             }
-            (Opcode::Leave, _) => Cell { immediate: op.immediate, ..dispatch.cell(Shape::Leave) },
+            (Opcode::Leave, _) => Cell { immediate: op.immediate, ..Cell::of(Shape::Leave) },
             (Opcode::Trap, _) => {
                 self.mark(block, &op);
-                Cell { operands: [op.modifier.into(); 3], immediate: op.immediate, ..dispatch.cell(Shape::Trap) }
+                Cell { operands: [op.modifier.into(); 3], immediate: op.immediate, ..Cell::of(Shape::Trap) }
             }
             _ if op.has_address() => self.access(block, &op)?,
             _ => self.compute(block, &op)?,
@@ -142,17 +143,26 @@ impl Compiler {
 
     fn load_constant(&mut self, class: Class, slot: Slot, bits: u128) {
         if class == Class::Vector && bits == 0 {
-            return self.copy(class, slot, Frame::ZERO);
+            let clear = Cell { result: slot, operands: [slot + 16; 3], ..Cell::of(Shape::ClearVectors) };
+            return match self.cells.last_mut() {
+                Some(last) if last.handler == clear.handler && last.operands[0] == slot => {
+                    last.operands = clear.operands
+                }
+                _ => self.cells.push(clear),
+            };
         }
         for half in 0..if class == Class::Int { 1 } else { 2 } {
-            let (result, immediate) = (slot + 8 * half, (bits >> (64 * half)) as u64);
-            self.cells.push(Cell { result, immediate, ..self.dispatch.cell(Shape::Constant) });
+            self.cells.push(Cell::sum(slot + 8 * half, Frame::ZERO, (bits >> (64 * half)) as u64));
         }
     }
 
     fn copy(&mut self, class: Class, result: Slot, from: Slot) {
-        let shape = if class == Class::Int { Shape::Move } else { Shape::MoveVector };
-        self.cells.push(Cell { result, operands: [from; 3], ..self.dispatch.cell(shape) });
+        let cell = Cell::sum(result, from, 0);
+        self.cells.push(if class == Class::Int {
+            cell
+        } else {
+            Cell { handler: Cell::of(Shape::MoveVector).handler, ..cell }
+        });
     }
 
     /// Moves the values that live in a register and are still needed after the next cell, which overwrites it.
@@ -214,7 +224,7 @@ impl Compiler {
             Some(immediate) => (Shape::NoteFlagsImmediate, 1, immediate),
             None => (Shape::NoteFlags, 2, 0),
         };
-        let cell = Cell { operands: [recipe.0.into(); 3], immediate, ..self.dispatch.cell(shape) };
+        let cell = Cell { operands: [recipe.0.into(); 3], immediate, ..Cell::of(shape) };
         self.with_operands(block, cell, &op.operands[..operands])
     }
 
@@ -222,7 +232,7 @@ impl Compiler {
         let result = if recipe == Recipe::NONE { Frame::UNWANTED_FLAGS } else { Frame::FLAGS };
         let (op, immediate) = (comparison(exit), short(block, exit.ty, exit.operands[1]));
         let (shape, operands) = if immediate.is_some() { (Shape::BranchImmediate, 1) } else { (Shape::Branch, 2) };
-        if let Some(cell) = self.dispatch.specialised(shape, &op) {
+        if let Some(cell) = Cell::specialised(shape, &op) {
             let cell = Cell { result, immediate: immediate.unwrap_or(0), ..cell };
             return self.with_operands(block, cell, &op.operands[..operands]);
         }
@@ -243,22 +253,26 @@ impl Compiler {
             Some((offset, value)) => (Shape::StoreImmediate, offset | value << 32, 0),
             None => (Shape::Based, op.immediate, 0),
         };
-        let cell = self.dispatch.specialised(shape, op).expect("every access has a handler for every mode");
+        let cell = Cell::specialised(shape, op).expect("every access has a handler for every mode");
         let result = if shape == Shape::StoreImmediate { Frame::ZERO } else { self.slot(block, stored)? };
         self.with_operands(block, Cell { result, operands: [mode.into(); 3], immediate, ..cell }, &op.operands[..2])
     }
 
     fn compute(&mut self, block: &Block, op: &Op) -> Compiled<Cell> {
-        if let Some(immediate) = block.int_constant(op.operands[1])
-            && let Some(cell) = self.dispatch.specialised(Shape::ComputeImmediate, op)
+        let constant = block.int_constant(op.operands[1]);
+        if let (Opcode::Sub, Type::I64, Some(subtrahend)) = (op.opcode, op.ty, constant) {
+            return Ok(Cell::sum(Frame::ZERO, self.slot(block, op.operands[0])?, subtrahend.wrapping_neg()));
+        }
+        if let Some(immediate) = constant
+            && let Some(cell) = Cell::specialised(Shape::ComputeImmediate, op)
         {
             return self.with_operands(block, Cell { immediate, ..cell }, &op.operands[..1]);
         }
-        let cell = match self.dispatch.specialised(Shape::Compute, op) {
+        let cell = match Cell::specialised(Shape::Compute, op) {
             Some(cell) => Cell { immediate: op.modifier.into(), ..cell },
             None => {
                 let is_plain = matches!(Meaning::look_up(op.opcode), Some(Meaning::Int(_)));
-                let cell = self.dispatch.cell(if is_plain { Shape::GeneralInt } else { Shape::General });
+                let cell = Cell::of(if is_plain { Shape::GeneralInt } else { Shape::General });
                 Cell { immediate: Packed::new(op).0, ..cell }
             }
         };

@@ -1,5 +1,5 @@
-//! Finds the block for an indirect exit without leaving the interpreter: first in a table indexed by the target's low
-//! bits, and then in the cache's look-up table.
+//! Finds the block for an indirect exit without leaving the interpreter: first in a table indexed by a hash of the
+//! target, and then in the cache's look-up table.
 
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -20,7 +20,7 @@ impl Header {
 
     /// The patch that turns probes away from a header at `offset`. No address that probes its slot is the new one.
     pub fn disarm(offset: u32, pc: GuestAddress) -> (u32, u32) {
-        (offset + offset_of!(Cell, immediate) as u32, !pc.0 as u32)
+        (offset + offset_of!(Cell, immediate) as u32, pc.0 as u32 ^ 1)
     }
 
     /// # Safety
@@ -56,8 +56,11 @@ impl Directory {
 
     #[inline(always)]
     fn slot(&self, target: u64) -> &AtomicU64 {
-        // SAFETY: the table has a word for each value of sixteen bits, and lasts as long as the cache.
-        unsafe { &*std::ptr::with_exposed_provenance::<AtomicU64>(self.probes.get()).add(usize::from(target as u16)) }
+        // Only the start of the cache's table is used, so that it stays in the processor's first-level cache.
+        const SLOTS: u64 = 2048;
+        let index = (target ^ (target / SLOTS)) % SLOTS;
+        // SAFETY: the table has more words than that, and lasts as long as the cache.
+        unsafe { &*std::ptr::with_exposed_provenance::<AtomicU64>(self.probes.get()).add(index as usize) }
     }
 
     /// The block for `target`, if it is the last one that was found for its slot.
@@ -72,8 +75,6 @@ impl Directory {
     }
 
     /// The block for `target`, if there is one. It takes over its slot.
-    #[cold]
-    #[inline(never)]
     pub fn search(&self, target: u64) -> Option<Cursor> {
         // SAFETY: this thread is in the cache.
         let entry = unsafe { lookup::search(self.lookup_root, GuestAddress(target), EntryKind::Jump) }?;

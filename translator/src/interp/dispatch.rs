@@ -10,7 +10,6 @@ use super::frame::{Frame, Halt, Surroundings};
 use super::handlers::{Flow, Step};
 use super::kinds::{self, Shape};
 use crate::Cpu;
-use crate::bytecode::Op;
 use crate::host::x64::escape;
 
 /// How the interpreter finds the next handler.
@@ -33,44 +32,70 @@ const BUDGET: isize = 1024;
 pub(super) type Handler = fn(Cursor, &mut Frame, isize) -> Cursor;
 
 #[inline(always)]
-fn step<const NUMBER: usize>(cell: Cursor, frame: &mut Frame) -> Flow {
-    let kind = const { kinds::kind(NUMBER) };
-    (const { kinds::kind(NUMBER).body })(kind, Step { cell, frame })
+fn run_kind<const KIND: usize>(cell: Cursor, frame: &mut Frame) -> Flow {
+    (const { kinds::kind(KIND).body })(const { kinds::kind(KIND) }, Step { cell, frame })
 }
 
 #[inline(always)]
-fn handler_of<const DIRECT: bool>(cell: Cursor) -> Handler {
-    // SAFETY: `Dispatch::word` made the word, for the same kind of dispatch.
-    unsafe {
+fn lead(leader: Option<usize>, cell: Cursor, frame: &mut Frame) -> Cursor {
+    const _: () = assert!(kinds::LEADERS == 3);
+    match leader {
+        None => return cell,
+        Some(0) => run_kind::<0>(cell, frame),
+        Some(1) => run_kind::<1>(cell, frame),
+        Some(_) => run_kind::<2>(cell, frame),
+    };
+    cell.next()
+}
+
+/// Runs the cells of the handler numbered `NUMBER`.
+#[inline(always)]
+fn step<const NUMBER: usize>(mut cell: Cursor, frame: &mut Frame) -> Flow {
+    if const { kinds::sequence(NUMBER).0[0].is_some() } {
+        let [first, second, third] = const { kinds::sequence(NUMBER).0 };
+        cell = lead(first, cell, frame);
+        cell = lead(second, cell, frame);
+        cell = lead(third, cell, frame);
+    }
+    let kind = const { kinds::kind(kinds::sequence(NUMBER).1) };
+    (const { kinds::kind(kinds::sequence(NUMBER).1).body })(kind, Step { cell, frame })
+}
+
+/// Goes to the handler of `cell`.
+#[inline(always)]
+fn enter<const DIRECT: bool>(cell: Cursor, frame: &mut Frame, budget: isize) -> Cursor {
+    // SAFETY: `Dispatch::thread` made the word, for the same kind of dispatch.
+    let handler = unsafe {
         if DIRECT {
             std::mem::transmute::<*const (), Handler>(std::ptr::with_exposed_provenance(cell.handler()))
         } else {
             *INDIRECT.get_unchecked(cell.handler())
         }
-    }
+    };
+    handler(cell, frame, budget)
 }
 
 fn threaded<const NUMBER: usize, const DIRECT: bool>(cell: Cursor, frame: &mut Frame, budget: isize) -> Cursor {
     match step::<NUMBER>(cell, frame) {
-        Flow::Next(next) => handler_of::<DIRECT>(next)(next, frame, budget),
+        Flow::Next(next) => enter::<DIRECT>(next, frame, budget),
         Flow::Enter(next, spent) => match budget - spent as isize {
             ..0 => next,
-            budget => handler_of::<DIRECT>(next)(next, frame, budget),
+            budget => enter::<DIRECT>(next, frame, budget),
         },
         Flow::Halt => cell,
     }
 }
 
 // The macro needs a literal. The tables' types check it against the number of handlers.
-seq!(N in 0..327 {
-    pub(super) static DIRECT: [Handler; kinds::COUNT] = [#(threaded::<N, true>,)*];
-    pub(super) static INDIRECT: [Handler; kinds::COUNT] = [#(threaded::<N, false>,)*];
+seq!(N in 0..846 {
+    pub(super) static DIRECT: [Handler; kinds::HANDLERS] = [#(threaded::<N, true>,)*];
+    pub(super) static INDIRECT: [Handler; kinds::HANDLERS] = [#(threaded::<N, false>,)*];
 
     fn switch(mut cell: Cursor, frame: &mut Frame, mut budget: isize) -> Cursor {
         loop {
             let flow = match cell.handler() {
                 #(N => step::<N>(cell, frame),)*
-                // SAFETY: `Dispatch::word` made the word from a handler's number.
+                // SAFETY: `Dispatch::thread` made the word from a handler's number.
                 _ => unsafe { std::hint::unreachable_unchecked() },
             };
             match flow {
@@ -88,19 +113,21 @@ seq!(N in 0..327 {
 });
 
 impl Dispatch {
-    fn word(self, number: usize) -> usize {
-        if self == Self::Direct { (DIRECT[number] as *const ()).expose_provenance() } else { number }
+    /// Replaces the kind of each cell that control can reach with its handler.
+    pub(super) fn thread(self, mut cells: &mut [Cell]) {
+        while let Some((number, count)) = kinds::longest_handler(cells.iter().map(|cell| cell.handler)) {
+            let (earlier, run) = cells.split_at_mut(cells.len() - count);
+            run[0].handler =
+                if self == Self::Direct { (DIRECT[number] as *const ()).expose_provenance() } else { number };
+            cells = earlier;
+        }
     }
 
-    /// A blank cell that runs `op` in `shape`, if there is a handler for that.
-    pub(super) fn specialised(self, shape: Shape, op: &Op) -> Option<Cell> {
-        let handler = self.word(kinds::find(shape, op)?);
-        Some(Cell { handler, result: Frame::ZERO, operands: [Frame::ZERO; 3], immediate: 0 })
-    }
-
-    /// A blank cell of a shape that has just one handler.
+    /// A blank cell of a shape that has just one kind, ready to run.
     pub(super) fn cell(self, shape: Shape) -> Cell {
-        self.specialised(shape, &Op::NOP).expect("the shape is listed among the handlers")
+        let mut cells = [Cell::of(shape)];
+        self.thread(&mut cells);
+        cells[0]
     }
 }
 
@@ -116,11 +143,17 @@ unsafe extern "sysv64" fn trampoline(run: *mut Run<'_>) {
     let dispatch = frame.surroundings.dispatch;
     while frame.halt.is_none() {
         let handler = match dispatch {
-            Dispatch::Direct => handler_of::<true>(*cell),
-            Dispatch::Indirect => handler_of::<false>(*cell),
+            Dispatch::Direct => enter::<true>,
+            Dispatch::Indirect => enter::<false>,
             Dispatch::Switch => switch,
         };
         *cell = handler(*cell, frame, BUDGET);
+        // The search is made here because a handler with a call in it saves registers even when it does not call.
+        if frame.halt == Some(Halt::Miss)
+            && let Some(block) = frame.surroundings.directory.and_then(|directory| directory.search(frame.cpu.pc.0))
+        {
+            (*cell, frame.halt) = (block, None);
+        }
         if interrupt.load(Ordering::Relaxed) != 0
             && frame.halt.is_none()
             && cell.handler() != dispatch.cell(Shape::Unlinked).handler

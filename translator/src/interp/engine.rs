@@ -172,7 +172,7 @@ unsafe fn enter(vcpu: &mut Vcpu, code: HostAddress) {
         exit::FAULT
     };
     vcpu.exit = match halt {
-        Halt::Leave => exit::LOOKUP + EntryKind::Jump as u32,
+        Halt::Leave | Halt::Miss => exit::LOOKUP + EntryKind::Jump as u32,
         Halt::Unlinked(exit) => exit,
         Halt::Interrupted => exit::NOT_ENTERED,
         Halt::Raise(_, Trap::SystemCall) => exit::SYSTEM_CALL,

@@ -19,6 +19,8 @@ pub(super) const TEMPORARIES: usize = 512;
 pub(super) enum Halt {
     /// The guest goes on at `Cpu::pc`.
     Leave,
+    /// Likewise, after an indirect exit whose probe failed.
+    Miss,
     /// Likewise, because the thread was interrupted.
     Interrupted,
     /// The cache's exit with this id leads nowhere yet.

@@ -19,9 +19,9 @@ pub(super) type Body = fn(Kind, Step<'_>) -> Flow;
 
 /// Where control goes after a cell.
 pub(super) enum Flow {
-    /// To the following cell, or to one that halts.
+    /// To the following cell.
     Next(Cursor),
-    /// To the start of a block, having run at most this many cells since the last.
+    /// To the start of a block or to a stub, having run at most this many cells since the last.
     Enter(Cursor, u16),
     /// Nowhere. The frame says why.
     Halt,
@@ -197,21 +197,15 @@ pub(crate) fn clock() -> u64 {
 }
 
 #[inline(always)]
-pub(super) fn constant(_: Kind, step: Step<'_>) -> Flow {
-    let bits = step.cell.immediate();
-    step.give(bits)
-}
-
-#[inline(always)]
-pub(super) fn copy_int(_: Kind, step: Step<'_>) -> Flow {
-    let bits = step.int(step.cell.a());
-    step.give(bits)
-}
-
-#[inline(always)]
 pub(super) fn copy_vector(_: Kind, step: Step<'_>) -> Flow {
     let bits = step.value(Some(Class::Vector), step.cell.a());
     step.give(bits)
+}
+
+#[inline(always)]
+pub(super) fn clear_vectors(_: Kind, mut step: Step<'_>) -> Flow {
+    (step.cell.result()..step.cell.a()).step_by(16).for_each(|slot| step.write(slot, 0_u128));
+    step.next()
 }
 
 #[inline(always)]
@@ -275,9 +269,9 @@ pub(super) fn jump(_: Kind, step: Step<'_>) -> Flow {
 pub(super) fn jump_indirect(_: Kind, step: Step<'_>) -> Flow {
     let target = step.int(step.cell.a());
     let directory = step.frame.surroundings.directory.as_ref();
-    match directory.and_then(|directory| directory.probe(target).or_else(|| directory.search(target))) {
+    match directory.and_then(|directory| directory.probe(target)) {
         Some(block) => Flow::Enter(block, step.cell.c()),
-        None => step.halt_at(target, Halt::Leave),
+        None => step.halt_at(target, Halt::Miss),
     }
 }
 
@@ -303,5 +297,5 @@ pub(super) fn unlinked(_: Kind, step: Step<'_>) -> Flow {
 #[inline(always)]
 pub(super) fn count_check(_: Kind, step: Step<'_>) -> Flow {
     step.frame.check_budget -= 1;
-    if step.frame.check_budget == 0 { Flow::Next(step.cell.linked()) } else { step.next() }
+    if step.frame.check_budget == 0 { Flow::Enter(step.cell.linked(), 0) } else { step.next() }
 }

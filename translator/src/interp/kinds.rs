@@ -1,5 +1,12 @@
 //! The list of handlers. Each is a shape of cell, specialised for one opcode, type and modifier where that pays.
+//!
+//! The jump to the next handler costs more than most cells' work, and half of all cells just add a constant, or load
+//! or store a word. So the common kinds also have a handler for each short run of those three in front of them.
 
+use self::Shape::{
+    Based, Branch, BranchImmediate, CheckBytes, Checked, Compute, ComputeImmediate, CountCheck, General, GeneralInt,
+    GetFlags, Indexed, MoveVector, NoteFlags, NoteFlagsImmediate, SetFlags, StoreImmediate, Unlinked,
+};
 use super::handlers::{self, Body};
 use super::memory;
 use crate::bytecode::Opcode::{self, *};
@@ -32,9 +39,9 @@ shapes! {
     General = handlers::general,
     /// As `General`, for an op on integers that cannot trap.
     GeneralInt = handlers::general_int,
-    Constant = handlers::constant,
-    Move = handlers::copy_int,
     MoveVector = handlers::copy_vector,
+    /// Clears the slots from the result up to `a`, as `vzeroupper` needs for sixteen registers.
+    ClearVectors = handlers::clear_vectors,
     GetFlags = handlers::get_flags,
     SetFlags = handlers::set_flags,
     /// Notes that the flags are those of `a` and `b`, by the recipe `c`.
@@ -69,10 +76,12 @@ shapes! {
     CountCheck = handlers::count_check,
 }
 
-/// One handler.
+/// One way to run a cell.
 #[derive(Clone, Copy)]
 pub(super) struct Kind {
     pub body: Body,
+    /// The most cells in front of its own that a handler of this kind runs.
+    pub depth: u32,
     pub opcode: Opcode,
     pub ty: Type,
     /// The modifier, if the handler is specialised for one.
@@ -80,7 +89,6 @@ pub(super) struct Kind {
     pub meaning: Option<Meaning>,
     pub operands: [Option<Class>; 3],
     pub result: Option<Class>,
-    key: u32,
 }
 
 impl Kind {
@@ -90,46 +98,67 @@ impl Kind {
     }
 }
 
-/// Every combination of these gets a handler. No modifiers means one handler for all.
-struct Group(&'static [Shape], &'static [Opcode], &'static [Type], &'static [u8]);
+/// Every combination of these is a kind, with the depth that comes first. No modifiers means one kind for all. A kind
+/// that is listed twice has its first depth.
+struct Group(u32, &'static [Shape], &'static [Opcode], &'static [Type], &'static [u8]);
 
 const INTS: &[Type] = &[I8, I16, I32, I64];
 const WORDS: &[Type] = &[I32, I64];
-const BOTH: &[Shape] = &[Shape::Compute, Shape::ComputeImmediate];
-const SLOTS: &[Shape] = &[Shape::Compute];
-const MODES: &[Shape] = &[Shape::Based, Shape::Indexed, Shape::Checked];
+const BOTH: &[Shape] = &[Compute, ComputeImmediate];
+const MODES: &[Shape] = &[Based, Indexed, Checked];
+const BRANCHES: &[Shape] = &[Branch, BranchImmediate];
+const EQUALITY: &[u8] = &[4, 5];
 /// All conditions but those on overflow and parity.
 const CONDITIONS: &[u8] = &[2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 14, 15];
 
+/// The kind that adds a constant to 64 bits.
+pub(super) const SUM: usize = 0;
+/// How many of the first kinds can run in front of another. They never halt or branch.
+pub(super) const LEADERS: usize = 3;
+
 #[rustfmt::skip]
 const GROUPS: &[Group] = &[
-    Group(
-        &[
-            Shape::General, Shape::GeneralInt, Shape::Constant, Shape::Move, Shape::MoveVector, Shape::GetFlags,
-            Shape::SetFlags, Shape::NoteFlags, Shape::NoteFlagsImmediate, Shape::Jump, Shape::JumpIndirect,
-            Shape::Leave, Shape::Trap, Shape::Unlinked, Shape::CheckBytes, Shape::CountCheck,
-        ],
-        &[Nop], &[I64], &[],
-    ),
-    Group(BOTH, &[Add, Sub, And, Or, Xor], &[I8, I32, I64], &[0]),
-    Group(BOTH, &[Mul, ShiftLeft, ShiftRight, ShiftRightSigned, RotateLeft, RotateRight], WORDS, &[0]),
-    Group(BOTH, &[Compare], WORDS, &[2, 3, 4, 5, 6, 7, 12, 13, 14, 15]),
-    Group(SLOTS, &[AndNot, Select, TrailingZeros, LeadingZeros, ReverseBytes, MulHighUnsigned], WORDS, &[0]),
-    Group(SLOTS, &[ZeroExtend], &[I8, I16, I32], &[0]),
-    Group(SLOTS, &[SignExtend], &[I32], &[0, 1]),
-    Group(SLOTS, &[SignExtend], &[I64], &[0, 1, 2]),
-    Group(SLOTS, &[Deposit], &[I8, I16], &[0]),
-    Group(SLOTS, &[Condition], &[I64], &[2, 3, 4, 5, 6, 7, 10, 11]),
-    Group(SLOTS, &[VectorAnd, VectorOr, VectorXor, VectorAndNot, ShuffleWords], &[I64], &[]),
-    Group(SLOTS, &[VectorFromInt, KeepLow], WORDS, &[]),
-    Group(SLOTS, &[VectorEqual, MinUnsigned, SignMask], &[I8x16], &[]),
-    Group(SLOTS, &[VectorAdd, ExtractLane, InsertLane, ZipLow], &[I32x4, I64x2], &[]),
-    Group(SLOTS, &[FloatAdd, FloatSub, FloatMul, FloatDiv, FlagsFloat], &[F32, F64], &[]),
-    Group(MODES, &[Load, Store], INTS, &[]),
-    Group(MODES, &[LoadVector, StoreVector], &[I8, I16, I32, I64, V128], &[]),
-    Group(MODES, &[AddressOf], &[I64], &[]),
-    Group(&[Shape::StoreImmediate], &[Store], INTS, &[]),
-    Group(&[Shape::Branch, Shape::BranchImmediate], &[Compare], INTS, CONDITIONS),
+    Group(3, &[ComputeImmediate], &[Add], &[I64], &[0]),
+    Group(3, &[Based], &[Load, Store], &[I64], &[]),
+    Group(3, &[Shape::Jump, Shape::JumpIndirect], &[Nop], &[I64], &[]),
+    Group(2, &[BranchImmediate], &[Compare], &[I8, I32, I64], EQUALITY),
+    Group(2, &[Based], &[Load], &[I8, I32], &[]),
+    Group(2, &[NoteFlagsImmediate], &[Nop], &[I64], &[]),
+    Group(1, BRANCHES, &[Compare], WORDS, &[2, 3, 4, 5, 6, 7, 14, 15]),
+    Group(1, &[Compute], &[SignExtend], &[I64], &[2]),
+    Group(1, &[ComputeImmediate], &[And], &[I8], &[0]),
+    Group(1, &[Based, Indexed], &[Load, Store], INTS, &[]),
+    Group(1, &[Based, Indexed], &[AddressOf], &[I64], &[]),
+    Group(1, &[StoreImmediate], &[Store], WORDS, &[]),
+    Group(1, BOTH, &[Add, Sub, And], WORDS, &[0]),
+    Group(1, &[ComputeImmediate], &[ShiftLeft, ShiftRight], WORDS, &[0]),
+    Group(1, &[Compute], &[ZeroExtend], &[I32], &[0]),
+    Group(1, &[NoteFlags], &[Nop], &[I64], &[]),
+    Group(0, &[General, GeneralInt, MoveVector, Shape::ClearVectors, GetFlags, SetFlags], &[Nop], &[I64], &[]),
+    Group(0, &[Shape::Leave, Shape::Trap, Unlinked, CheckBytes, CountCheck], &[Nop], &[I64], &[]),
+    Group(0, BOTH, &[Add, Sub, And, Or, Xor], INTS, &[0]),
+    Group(0, BOTH, &[Mul, ShiftLeft, ShiftRight, ShiftRightSigned, RotateLeft, RotateRight], WORDS, &[0]),
+    Group(0, BOTH, &[Compare], WORDS, &[2, 3, 4, 5, 6, 7, 12, 13, 14, 15]),
+    Group(0, BOTH, &[Compare], &[I8, I16], EQUALITY),
+    Group(0, &[ComputeImmediate], &[ShiftLeft, ShiftRight, RotateLeft], &[I8, I16], &[0]),
+    Group(0, &[Compute], &[FlagsLogic], WORDS, &[0]),
+    Group(0, &[Compute], &[AndNot, Select, TrailingZeros, LeadingZeros, ReverseBytes, MulHighUnsigned], WORDS, &[0]),
+    Group(0, &[Compute], &[ZeroExtend], &[I8, I16], &[0]),
+    Group(0, &[Compute], &[SignExtend], &[I32], &[0, 1]),
+    Group(0, &[Compute], &[SignExtend], &[I64], &[0, 1, 2]),
+    Group(0, &[Compute], &[Deposit], &[I8, I16], &[0]),
+    Group(0, &[Compute], &[Condition], &[I64], &[2, 3, 4, 5, 6, 7, 10, 11]),
+    Group(0, &[Compute], &[FlagsWithCarry, FlagsWithOverflow], &[I64], &[]),
+    Group(0, &[Compute], &[VectorAnd, VectorOr, VectorXor, VectorAndNot, ShuffleWords], &[I64], &[]),
+    Group(0, &[Compute], &[VectorFromInt, KeepLow], WORDS, &[]),
+    Group(0, &[Compute], &[VectorEqual, MinUnsigned, SignMask], &[I8x16], &[]),
+    Group(0, &[Compute], &[VectorAdd, ExtractLane, InsertLane, ZipLow], &[I32x4, I64x2], &[]),
+    Group(0, &[Compute], &[FloatAdd, FloatSub, FloatMul, FloatDiv, FlagsFloat], &[F32, F64], &[]),
+    Group(0, MODES, &[Load, Store], INTS, &[]),
+    Group(0, MODES, &[LoadVector, StoreVector], &[I8, I16, I32, I64, V128], &[]),
+    Group(0, MODES, &[AddressOf], &[I64], &[]),
+    Group(0, &[StoreImmediate], &[Store], INTS, &[]),
+    Group(0, BRANCHES, &[Compare], INTS, CONDITIONS),
 ];
 
 const fn key(shape: Shape, opcode: Opcode, ty: Type, modifier: Option<u8>) -> u32 {
@@ -137,66 +166,98 @@ const fn key(shape: Shape, opcode: Opcode, ty: Type, modifier: Option<u8>) -> u3
     (shape as u32) << 24 | (opcode as u32) << 14 | (ty as u32) << 9 | modifier
 }
 
-/// The handler numbered `number`, or if there are not that many, how far beyond the last it is.
-const fn nth(mut number: usize) -> Result<Kind, usize> {
-    let mut groups = GROUPS;
-    while let [Group(shapes, opcodes, types, modifiers), rest @ ..] = groups {
-        let size = shapes.len() * opcodes.len() * types.len() * if modifiers.is_empty() { 1 } else { modifiers.len() };
-        if number < size {
-            let (shape, number) = (shapes[number % shapes.len()], number / shapes.len());
-            let (opcode, number) = (opcodes[number % opcodes.len()], number / opcodes.len());
-            let (ty, number) = (types[number % types.len()], number / types.len());
-            let modifier = if modifiers.is_empty() { None } else { Some(modifiers[number]) };
-            let (row, meaning, key) = (opcode.row(), Meaning::of(opcode), key(shape, opcode, ty, modifier));
-            let (operands, result) = (row.operands, row.result);
-            return Ok(Kind { body: shape.body(), opcode, ty, modifier, meaning, operands, result, key });
-        }
-        (number, groups) = (number - size, rest);
-    }
-    Err(number)
-}
-
-/// How many handlers there are.
-pub(super) const COUNT: usize = match nth(usize::MAX) {
-    Ok(_) => unreachable!(),
-    Err(beyond) => usize::MAX - beyond,
-};
-
-/// The handler numbered `number`.
-pub(super) const fn kind(number: usize) -> Kind {
-    match nth(number) {
-        Ok(kind) => kind,
-        Err(_) => panic!("there are fewer handlers"),
-    }
-}
-
 const BUCKETS: usize = 1024;
 
-const fn bucket(key: u32) -> usize {
-    (key.wrapping_mul(0x9e37_79b9) >> (32 - BUCKETS.ilog2())) as usize
+/// The kinds in order, and an index of their keys with open addressing.
+struct Catalog {
+    kinds: [Option<Kind>; BUCKETS / 2],
+    count: usize,
+    index: [Option<(u32, u16)>; BUCKETS],
 }
 
-/// Keys and their handlers' numbers, by open addressing.
-static INDEX: [Option<(u32, u16)>; BUCKETS] = {
-    let (mut index, mut number) = ([None; BUCKETS], 0);
-    while number < COUNT {
-        let key = kind(number).key;
-        let mut place = bucket(key);
-        while index[place].is_some() {
-            place = (place + 1) % BUCKETS;
-        }
-        index[place] = Some((key, number as u16));
-        number += 1;
+/// Where `key` is in an index, or belongs.
+const fn place(index: &[Option<(u32, u16)>; BUCKETS], key: u32) -> usize {
+    let mut place = (key.wrapping_mul(0x9e37_79b9) >> (32 - BUCKETS.ilog2())) as usize;
+    while matches!(index[place], Some((other, _)) if other != key) {
+        place = (place + 1) % BUCKETS;
     }
-    index
+    place
+}
+
+const CATALOG: &Catalog = &{
+    let (mut catalog, mut groups) = (Catalog { kinds: [None; _], count: 0, index: [None; _] }, GROUPS);
+    while let [Group(depth, shapes, opcodes, types, modifiers), rest @ ..] = groups {
+        let mut left =
+            shapes.len() * opcodes.len() * types.len() * if modifiers.is_empty() { 1 } else { modifiers.len() };
+        while left > 0 {
+            left -= 1;
+            let (shape, choice) = (shapes[left % shapes.len()], left / shapes.len());
+            let (opcode, choice) = (opcodes[choice % opcodes.len()], choice / opcodes.len());
+            let (ty, choice) = (types[choice % types.len()], choice / types.len());
+            let modifier = if modifiers.is_empty() { None } else { Some(modifiers[choice]) };
+            let key = key(shape, opcode, ty, modifier);
+            let place = place(&catalog.index, key);
+            if catalog.index[place].is_none() {
+                let (body, depth, meaning) = (shape.body(), *depth, Meaning::of(opcode));
+                let (operands, result) = (opcode.row().operands, opcode.row().result);
+                catalog.kinds[catalog.count] =
+                    Some(Kind { body, depth, opcode, ty, modifier, meaning, operands, result });
+                catalog.index[place] = Some((key, catalog.count as u16));
+                catalog.count += 1;
+            }
+        }
+        groups = rest;
+    }
+    catalog
 };
 
-fn search(key: u32) -> Option<usize> {
-    let candidates = (bucket(key)..).map_while(|place| INDEX[place % BUCKETS]);
-    candidates.filter(|&(known, _)| known == key).map(|(_, number)| number.into()).next()
+/// The kind numbered `number`.
+pub(super) const fn kind(number: usize) -> Kind {
+    CATALOG.kinds[number].expect("there is such a kind")
 }
 
-/// The number of the handler that runs `op` in `shape`, if there is one.
+/// The number of the kind that runs `op` in `shape`, if there is one.
 pub(super) fn find(shape: Shape, op: &Op) -> Option<usize> {
-    search(key(shape, op.opcode, op.ty, Some(op.modifier))).or_else(|| search(key(shape, op.opcode, op.ty, None)))
+    static INDEX: [Option<(u32, u16)>; BUCKETS] = CATALOG.index;
+    let search = |modifier| INDEX[place(&INDEX, key(shape, op.opcode, op.ty, modifier))];
+    search(Some(op.modifier)).or_else(|| search(None)).map(|(_, number)| number.into())
+}
+
+/// By kind, the number of its first handler, and then the number of handlers. A kind's handlers count through its
+/// runs of leaders in bijective numeration, so the first has none and longer runs come later.
+pub(super) static FIRST_HANDLER: [u16; CATALOG.count + 1] = {
+    let (mut first, mut number) = ([0; _], 0);
+    while number < CATALOG.count {
+        first[number + 1] = first[number] + ((LEADERS.pow(kind(number).depth + 1) - 1) / (LEADERS - 1)) as u16;
+        number += 1;
+    }
+    first
+};
+
+/// How many handlers there are.
+pub(super) const HANDLERS: usize = FIRST_HANDLER[CATALOG.count] as usize;
+
+/// The kinds of the leaders that a handler runs, if any, and then of its last cell.
+pub(super) const fn sequence(handler: usize) -> ([Option<usize>; 3], usize) {
+    let mut last = 0;
+    while FIRST_HANDLER[last + 1] as usize <= handler {
+        last += 1;
+    }
+    let (mut leaders, mut run, mut position) = ([None; 3], handler - FIRST_HANDLER[last] as usize, 0);
+    while run > 0 {
+        (leaders[position], run, position) = (Some((run - 1) % LEADERS), (run - 1) / LEADERS, position + 1);
+    }
+    (leaders, last)
+}
+
+/// Picks the handler that runs the last of `kinds` and as many as it can of those before. Gives it and their number.
+pub(super) fn longest_handler(mut kinds: impl DoubleEndedIterator<Item = usize>) -> Option<(usize, usize)> {
+    let last = kinds.next_back()?;
+    let (first, end) = (usize::from(FIRST_HANDLER[last]), usize::from(FIRST_HANDLER[last + 1]));
+    let (mut run, mut cells) = (0, 1);
+    while let Some(leader) = kinds.next_back().filter(|&kind| kind < LEADERS && first + run * LEADERS + kind + 1 < end)
+    {
+        (run, cells) = (run * LEADERS + leader + 1, cells + 1);
+    }
+    Some((first + run, cells))
 }

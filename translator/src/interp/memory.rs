@@ -9,67 +9,7 @@ use super::kinds::Kind;
 use crate::Trap;
 use crate::bytecode::meaning::{Parameters, atomic_update};
 use crate::bytecode::{AtomicOperation, Class, Op, Opcode, Type};
-use crate::host::x64::primitives::{Whole, compare_swap, compare_swap_vector};
-
-#[derive(Clone, Copy)]
-#[repr(C, packed)]
-struct Unaligned<T>(T);
-
-/// Loads a `T` with one access that the compiler neither drops nor repeats.
-///
-/// # Safety
-/// The bytes must be the guest's, and a fault must be handled.
-#[inline(always)]
-pub(super) unsafe fn read<T: Copy>(address: u64) -> T {
-    // SAFETY: the caller vouches for the address.
-    unsafe { std::ptr::with_exposed_provenance::<Unaligned<T>>(address as usize).read_volatile().0 }
-}
-
-/// Stores a `T` with one access.
-///
-/// # Safety
-/// As for [`read`].
-#[inline(always)]
-pub(super) unsafe fn write<T: Copy>(address: u64, value: T) {
-    // SAFETY: the caller vouches for the address.
-    unsafe { std::ptr::with_exposed_provenance_mut::<Unaligned<T>>(address as usize).write_volatile(Unaligned(value)) }
-}
-
-/// Loads one lane of `ty`.
-///
-/// # Safety
-/// As for [`read`].
-#[inline(always)]
-pub(super) unsafe fn load(ty: Type, address: u64) -> u128 {
-    // SAFETY: the caller vouches for the address.
-    unsafe {
-        match ty.lane_bits() {
-            8 => read::<u8>(address).into(),
-            16 => read::<u16>(address).into(),
-            32 => read::<u32>(address).into(),
-            64 => read::<u64>(address).into(),
-            _ => read::<Whole>(address).into(),
-        }
-    }
-}
-
-/// Stores one lane of `ty`.
-///
-/// # Safety
-/// As for [`read`].
-#[inline(always)]
-pub(super) unsafe fn store(ty: Type, address: u64, value: u128) {
-    // SAFETY: the caller vouches for the address.
-    unsafe {
-        match ty.lane_bits() {
-            8 => write(address, value as u8),
-            16 => write(address, value as u16),
-            32 => write(address, value as u32),
-            64 => write(address, value as u64),
-            _ => write(address, Whole::from(value)),
-        }
-    }
-}
+use crate::host::x64::primitives::{compare_swap, compare_swap_vector, load, store};
 
 impl Step<'_> {
     /// Makes an access such that, if it faults, the frame is complete and names this cell.
@@ -163,7 +103,7 @@ pub(super) fn check_bytes(_: Kind, mut step: Step<'_>) -> Flow {
         let header = Header::of(step.cell);
         step.access(|| libc::memcmp(header.source(length).cast(), header.pc().0 as *const _, length) == 0)
     };
-    if is_unchanged { step.next() } else { Flow::Next(step.cell.linked()) }
+    if is_unchanged { step.next() } else { Flow::Enter(step.cell.linked(), 0) }
 }
 
 /// Runs one of the rarer ops on memory.

@@ -96,7 +96,7 @@ impl Interpreter {
         let (cell, outcome) = match unsafe { dispatch::run(first, cpu, surroundings, &AtomicU32::new(0), &mut 0) } {
             Halt::Raise(cell, trap) => (cell, Outcome::Trap(trap)),
             Halt::Fault(cell) => (cell, Outcome::Fault),
-            Halt::Leave | Halt::Unlinked(_) | Halt::Interrupted => return Outcome::Exit,
+            Halt::Leave | Halt::Miss | Halt::Unlinked(_) | Halt::Interrupted => return Outcome::Exit,
         };
         cpu.pc = compile::instruction_at(block.start, &compiler.map, (cell.addr() - first.addr()) / size_of::<Cell>());
         outcome

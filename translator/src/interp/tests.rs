@@ -55,9 +55,9 @@ fn ends_in_a_jump(entry: u64) -> bool {
 #[cfg_attr(debug_assertions, ignore = "run it with --release")]
 fn every_handler_ends_by_jumping_to_the_next() {
     let halting = [Shape::Leave, Shape::Trap, Shape::Unlinked].map(|shape| Dispatch::Indirect.cell(shape).handler);
-    for number in (0..kinds::COUNT).filter(|number| !halting.contains(number)) {
+    for number in (0..kinds::HANDLERS).filter(|number| !halting.contains(number)) {
         for table in [&dispatch::DIRECT, &dispatch::INDIRECT] {
-            let kind = kinds::kind(number);
+            let kind = kinds::kind(kinds::sequence(number).1);
             assert!(
                 ends_in_a_jump(table[number] as *const () as u64),
                 "handler {number}, for {:?} {:?}",

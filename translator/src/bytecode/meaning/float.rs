@@ -14,11 +14,15 @@ use crate::cpu::flag;
 /// Tries the host's arithmetic on lanes `x` and `y`, and falls back on the exact method.
 macro_rules! arithmetic {
     ($operator:tt, $exact:ident $(, $extra:expr)?) => {
-        |unit, p, a, b, _| {
-            binary(unit, p.ty, a, b, |unit, format, x, y| {
-                let quick = unit.on_host(p.ty, x, y, |x, y| x $operator y, |x, y| x $operator y);
-                quick.unwrap_or_else(|| unit.$exact(format, x, y $(, $extra)?))
-            })
+        {
+            #[inline(always)]
+            fn meaning(unit: &mut FloatUnit, Parameters { ty, .. }: Parameters, a: u128, b: u128, _: u128) -> u128 {
+                binary(unit, ty, a, b, #[inline(always)] |unit, format, x, y| {
+                    let quick = unit.on_host(ty, x, y, |x, y| x $operator y, |x, y| x $operator y);
+                    quick.unwrap_or_else(|| unit.$exact(format, x, y $(, $extra)?))
+                })
+            }
+            meaning
         }
     };
 }
@@ -68,7 +72,7 @@ pub(super) const fn meaning(opcode: Opcode) -> Option<Meaning> {
 }
 
 /// Whether `bits` are zero or a normal number, as an operand that raises no exception by itself.
-#[inline]
+#[inline(always)]
 fn is_ordinary(format: Format, bits: u64) -> bool {
     let magnitude = format.magnitude(bits);
     magnitude == 0 || (format.smallest_normal()..format.infinity(false)).contains(&magnitude)
@@ -76,7 +80,7 @@ fn is_ordinary(format: Format, bits: u64) -> bool {
 
 impl FloatUnit {
     /// The host's result, if the only exception that it may hide is an inexact one that is sticky already.
-    #[inline]
+    #[inline(always)]
     fn on_host(
         &self,
         ty: Type,
@@ -103,7 +107,7 @@ impl FloatUnit {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn relation(unit: &mut FloatUnit, Parameters { ty, modifier, .. }: Parameters, x: u64, y: u64) -> u8 {
     let format = Format::of(ty);
     match ty.lane() {
@@ -114,7 +118,7 @@ fn relation(unit: &mut FloatUnit, Parameters { ty, modifier, .. }: Parameters, x
     }
 }
 
-#[inline]
+#[inline(always)]
 fn flags(unit: &mut FloatUnit, parameters: Parameters, a: u128, b: u128, _: u128) -> u128 {
     let ty = parameters.ty;
     u128::from(match (relation(unit, parameters, lane(ty, a, 0), lane(ty, b, 0)), unit.is_arm()) {
@@ -128,12 +132,12 @@ fn flags(unit: &mut FloatUnit, parameters: Parameters, a: u128, b: u128, _: u128
 }
 
 /// The lanes that `make` gives, under the upper bits of `rest` if the type is a scalar.
-#[inline]
+#[inline(always)]
 fn merged(ty: Type, rest: u128, make: impl FnMut(u32) -> u64) -> u128 {
     build(ty, make) | if ty.lanes() == 1 { rest & !covered(ty) } else { 0 }
 }
 
-#[inline]
+#[inline(always)]
 fn unary(
     unit: &mut FloatUnit,
     ty: Type,
@@ -144,7 +148,7 @@ fn unary(
     merged(ty, rest, |n| each(unit, Format::of(ty), lane(ty, a, n)))
 }
 
-#[inline]
+#[inline(always)]
 fn binary(
     unit: &mut FloatUnit,
     ty: Type,

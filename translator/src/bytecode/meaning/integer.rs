@@ -41,7 +41,7 @@ pub(super) const fn meaning(opcode: Opcode) -> Option<Meaning> {
         GatherBits => |p, a, mask, _| set_bits(mask & p.ty.mask()).map(|(nth, place)| (a >> place & 1) << nth).sum(),
         ScatterBits => |p, a, mask, _| set_bits(mask & p.ty.mask()).map(|(nth, place)| (a >> nth & 1) << place).sum(),
         Select => |p, condition, a, b| std::hint::select_unpredictable(condition != 0, a, b) & p.ty.mask(),
-        Compare => |p, a, b, _| u64::from(compare(p.ty, condition(p), a, b)),
+        Compare => compare_op,
         Condition => |p, flags, _, _| u64::from(holds(condition(p), flags)),
         FlagsAdd => |p, a, b, _| flags_add(p.ty, a, b, 0) ^ inverted_carry(p),
         FlagsSub => |p, a, b, _| flags_sub(p.ty, a, b, 0),
@@ -114,6 +114,12 @@ fn holds(condition: Condition, flags: u64) -> bool {
         simple => flags & simple.flags() != 0,
     };
     positive != (condition as u8 & 1 != 0)
+}
+
+// Closures this large are not inlined into the interpreter's handlers, where most of them folds away.
+#[inline(always)]
+fn compare_op(parameters: Parameters, a: u64, b: u64, _: u64) -> u64 {
+    compare(parameters.ty, condition(parameters), a, b).into()
 }
 
 #[inline(always)]

@@ -12,15 +12,13 @@ use crate::bytecode::environment::*;
 use crate::bytecode::random::Random;
 use crate::bytecode::{Conversion, FloatRules, Negate, Op, Rounding, option};
 use crate::cpu::DEFAULT_FLOAT_ENVIRONMENT;
-use crate::host::x64::primitives::Whole;
 
 type Native = fn([u128; 3], &mut u32) -> u128;
 
 /// Runs an instruction from `xmm0`, `xmm1` and `xmm2` to `xmm2` under an MXCSR.
 macro_rules! native {
     ($instruction:literal) => {
-        |operands: [u128; 3], environment: &mut u32| {
-            let mut operands = operands.map(Whole::from);
+        |mut operands: [u128; 3], environment: &mut u32| {
             // SAFETY: the memory operands are local, and MXCSR is put back.
             unsafe {
                 asm!(
@@ -31,7 +29,7 @@ macro_rules! native {
                     out("xmm0") _, out("xmm1") _, out("xmm2") _,
                 );
             }
-            operands[0].into()
+            operands[0]
         }
     };
 }

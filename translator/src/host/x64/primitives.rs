@@ -1,15 +1,65 @@
-//! What the interpreter needs and Rust has no words for: atomics that are unaligned or 16 bytes wide, and the
-//! cycle counter.
+//! What the interpreter needs and Rust has no words for: accesses that may race, fault or be unaligned, and the cycle
+//! counter.
 
 use std::arch::asm;
 use std::arch::x86_64::{__m128i, __rdtscp};
 
 use crate::bytecode::Type;
 
-/// Stores `new` if memory holds `expected`, and gives the old contents.
+/// Loads one lane of `ty` with one instruction.
 ///
 /// # Safety
 /// The bytes at `address` must be the guest's, and a fault must be handled.
+#[inline(always)]
+pub(crate) unsafe fn load(ty: Type, address: u64) -> u128 {
+    macro_rules! load {
+        ($instruction:literal, $class:ident, $type:ty) => {{
+            let value: $type;
+            // SAFETY: the caller vouches for the address.
+            unsafe { asm!($instruction, lateout($class) value, in(reg) address, options(nostack, preserves_flags)) };
+            value
+        }};
+    }
+    match ty.lane_bits() {
+        8 => load!("movzx {:e}, byte ptr [{}]", reg, u64).into(),
+        16 => load!("movzx {:e}, word ptr [{}]", reg, u64).into(),
+        32 => load!("mov {:e}, [{}]", reg, u64).into(),
+        64 => load!("mov {}, [{}]", reg, u64).into(),
+        _ => {
+            let vector = load!("movups {}, [{}]", xmm_reg, __m128i);
+            // SAFETY: both types are any 16 bytes.
+            unsafe { std::mem::transmute::<__m128i, u128>(vector) }
+        }
+    }
+}
+
+/// Stores one lane of `ty` with one instruction, so that a fault leaves all of it unwritten.
+///
+/// # Safety
+/// As for [`load`].
+#[inline(always)]
+pub(crate) unsafe fn store(ty: Type, address: u64, value: u128) {
+    macro_rules! store {
+        ($instruction:literal, $class:ident, $value:expr) => {
+            asm!($instruction, in(reg) address, in($class) $value, options(nostack, preserves_flags))
+        };
+    }
+    // SAFETY: the caller vouches for the address, and any 16 bytes are a vector.
+    unsafe {
+        match ty.lane_bits() {
+            8 => store!("mov [{}], {:l}", reg, value as u64),
+            16 => store!("mov [{}], {:x}", reg, value as u64),
+            32 => store!("mov [{}], {:e}", reg, value as u64),
+            64 => store!("mov [{}], {}", reg, value as u64),
+            _ => store!("movups [{}], {}", xmm_reg, std::mem::transmute::<u128, __m128i>(value)),
+        }
+    }
+}
+
+/// Stores `new` if memory holds `expected`, and gives the old contents.
+///
+/// # Safety
+/// As for [`load`].
 pub(crate) unsafe fn compare_swap(ty: Type, address: u64, expected: u64, new: u64) -> u64 {
     let mut old = expected;
     macro_rules! exchange {
@@ -30,7 +80,7 @@ pub(crate) unsafe fn compare_swap(ty: Type, address: u64, expected: u64, new: u6
 /// As [`compare_swap`], for 16 aligned bytes.
 ///
 /// # Safety
-/// As for [`compare_swap`].
+/// As for [`load`].
 pub(crate) unsafe fn compare_swap_vector(address: u64, expected: u128, new: u128) -> u128 {
     let (mut low, mut high) = (expected as u64, (expected >> 64) as u64);
     // SAFETY: the caller vouches for the address. `rbx` cannot be an operand, so it is swapped in and out.
@@ -62,25 +112,4 @@ pub(crate) fn processor_number() -> u32 {
     // SAFETY: every x86-64-v3 processor has the instruction.
     unsafe { __rdtscp(&mut number) };
     number
-}
-
-/// Sixteen bytes that move as one, so that a store which faults writes none of them.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub(crate) struct Whole(__m128i);
-
-impl From<u128> for Whole {
-    #[inline(always)]
-    fn from(bits: u128) -> Self {
-        // SAFETY: both types are any 16 bytes.
-        unsafe { std::mem::transmute(bits) }
-    }
-}
-
-impl From<Whole> for u128 {
-    #[inline(always)]
-    fn from(whole: Whole) -> Self {
-        // SAFETY: both types are any 16 bytes.
-        unsafe { std::mem::transmute(whole) }
-    }
 }
