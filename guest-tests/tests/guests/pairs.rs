@@ -19,8 +19,6 @@ pub const PAIRS: &[Pair] = &[
 pub const KNOWN_FAILURES: &[&str] = &[
     // Unmasked x87 exceptions raise no signal.
     "x86_64-interp::case::fp_trap",
-    // The trap flag does not step the guest.
-    "x86_64-interp::case::trap_flag",
 ];
 
 /// A guest ISA.
