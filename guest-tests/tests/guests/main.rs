@@ -17,6 +17,7 @@ mod pairs;
 mod process;
 mod programs;
 mod reports;
+mod roots;
 
 use libtest_mimic::{Arguments, Trial};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -51,6 +52,7 @@ fn main() {
     let mut trials = cases::native_trials();
     trials.extend(command::trials());
     trials.extend(bad_files::trials());
+    trials.extend(roots::trials());
     for &pair in pairs::PAIRS {
         trials.extend(cases::trials(pair));
         trials.extend(programs::trials(pair));
