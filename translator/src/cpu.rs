@@ -92,8 +92,10 @@ pub enum Trap {
     Misaligned,
     /// Integer division by zero, or a quotient that does not fit.
     Divide,
-    /// An unmasked floating-point exception.
+    /// An unmasked floating-point exception, other than the x87 unit's.
     Float,
     /// The guest has announced that it changed some code: AArch64's `ic ivau`. [`Cpu::pc`] is past the instruction.
     CodeChanged,
+    /// An earlier x87 instruction left an unmasked exception pending.
+    X87,
 }

@@ -16,10 +16,7 @@ pub const PAIRS: &[Pair] = &[
 ];
 
 /// The tests whose names start with one of these fail because of a fault in weft, so they are reported as ignored.
-pub const KNOWN_FAILURES: &[&str] = &[
-    // Unmasked x87 exceptions raise no signal.
-    "x86_64-interp::case::fp_trap",
-];
+pub const KNOWN_FAILURES: &[&str] = &[];
 
 /// A guest ISA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -139,6 +139,7 @@ choice! {
         Divide "divide",
         Float "float",
         CodeChanged "code_changed",
+        X87 "x87",
     }
 }
 

@@ -6,17 +6,16 @@
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 
 use crate::address::PAGE_SIZE;
-use crate::bytecode::Type::{self, I64};
+use crate::bytecode::Type::{self, V128};
 use crate::host::x64::primitives::{load, store};
 
 /// The longest run that [`copy_unrolled`] takes, in bytes.
-pub const UNROLLED_BYTES: u64 = 135;
+pub const UNROLLED_BYTES: u64 = 143;
 
-/// Runs `$step` with `$left` counting down from `$count`, which is at most 16, to 1, with one computed jump.
+/// Runs `$step` with `$left` counting down from `$count`, which is at most 8, to 1, with one computed jump.
 macro_rules! duff {
     ($count:expr, |$left:ident| $step:expr) => {
-        duff!(@nest $count, $left, $step, []; 1 'a 2 'b 3 'c 4 'd 5 'e 6 'f 7 'g 8 'h 9 'i 10 'j 11 'k 12 'l 13 'm 14 'n
-            15 'o 16 'p)
+        duff!(@nest $count, $left, $step, []; 1 'a 2 'b 3 'c 4 'd 5 'e 6 'f 7 'g 8 'h)
     };
     // Leaving the block labelled for `n - 1` skips the steps from `n` up.
     (@nest $count:expr, $left:ident, $step:expr, [$($arms:tt)*]; $n:literal $label:lifetime $($rest:tt)*) => {
@@ -34,16 +33,16 @@ macro_rules! duff {
     };
 }
 
-/// Copies from 8 to [`UNROLLED_BYTES`] bytes between ranges that do not overlap.
+/// Copies from 16 to [`UNROLLED_BYTES`] bytes between ranges that do not overlap.
 ///
 /// # Safety
 /// The ranges must be valid for the accesses.
 #[inline]
 pub unsafe fn copy_unrolled(to: u64, from: u64, bytes: u64) {
-    // SAFETY: every word is within the ranges. The first covers the bytes that whole words from the end leave over.
+    // SAFETY: every step is within the ranges. The first covers the bytes that whole steps from the end leave over.
     unsafe {
-        store(I64, to, load(I64, from));
-        duff!(bytes / 8, |left| store(I64, to + bytes - 8 * left, load(I64, from + bytes - 8 * left)));
+        store(V128, to, load(V128, from));
+        duff!(bytes / 16, |left| store(V128, to + bytes - 16 * left, load(V128, from + bytes - 16 * left)));
     }
 }
 
@@ -100,7 +99,7 @@ pub unsafe fn copy(ty: Type, to: u64, from: u64, count: i64) -> i64 {
         let copy_element = |element| store(ty, run.nth(to, element), load(ty, run.nth(from, element)));
         copy_element(0);
         let (to, from, bytes) = (run.lowest(to), run.lowest(from), run.bytes());
-        if bytes <= 8 || to.abs_diff(from) < bytes {
+        if bytes < 16 || to.abs_diff(from) < bytes {
             (1..run.elements).for_each(copy_element);
         } else if bytes <= UNROLLED_BYTES {
             copy_unrolled(to, from, bytes);
@@ -118,15 +117,15 @@ pub unsafe fn copy(ty: Type, to: u64, from: u64, count: i64) -> i64 {
 /// As for [`copy`].
 pub unsafe fn fill(ty: Type, to: u64, value: u64, count: i64) -> i64 {
     let Some(run) = Run::new(ty, [to; 2], count) else { return 0 };
-    let word = u64::MAX / ty.mask() * (value & ty.mask());
+    let word = u128::from(u64::MAX / ty.mask() * (value & ty.mask())) * (1 << 64 | 1);
     // SAFETY: the caller vouches for the first element, and the others are on the same page.
     unsafe {
         store(ty, to, value.into());
         let (start, bytes) = (run.lowest(to), run.bytes());
-        if bytes > 8 && bytes <= UNROLLED_BYTES {
-            store(I64, start, word.into());
-            duff!(bytes / 8, |left| store(I64, start + bytes - 8 * left, word.into()));
-        } else if bytes > 8 && word == word.rotate_left(8) {
+        if (16..=UNROLLED_BYTES).contains(&bytes) {
+            store(V128, start, word);
+            duff!(bytes / 16, |left| store(V128, start + bytes - 16 * left, word));
+        } else if bytes >= 16 && word == word.rotate_left(8) {
             with_exposed_provenance_mut::<u8>(start as usize).write_bytes(word as u8, bytes as usize);
         } else {
             (1..run.elements).for_each(|element| store(ty, run.nth(to, element), value.into()));

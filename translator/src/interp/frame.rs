@@ -5,7 +5,7 @@ use std::mem::{MaybeUninit, offset_of};
 use super::Dispatch;
 use super::cell::{Cell, Slot};
 use super::directory::Directory;
-use crate::bytecode::meaning::{Meaning, Parameters};
+use crate::bytecode::meaning::{FloatUnit, Meaning, Parameters};
 use crate::bytecode::{Class, FloatRules, Op, Opcode, Type};
 use crate::cpu::FLAGS;
 use crate::host::x64::x87;
@@ -92,6 +92,8 @@ pub(super) struct Frame {
     pub surroundings: Surroundings,
     /// How many more times volatile code may check its bytes before it is reported as hot.
     pub check_budget: u32,
+    /// Here rather than on the stack, which would keep a handler from ending in a jump.
+    pub float_unit: FloatUnit,
     x87_is_loaded: bool,
     temporaries: MaybeUninit<[u128; TEMPORARIES]>,
 }
@@ -127,6 +129,7 @@ impl Frame {
             halt: None,
             surroundings,
             check_budget,
+            float_unit: FloatUnit::new(surroundings.float_rules),
             x87_is_loaded: false,
             temporaries: MaybeUninit::uninit(),
         }

@@ -101,13 +101,8 @@ impl Step<'_> {
 
     #[inline(always)]
     fn apply(&mut self, meaning: Option<Meaning>, parameters: Parameters, operands: [u128; 3]) -> Result<u128, Trap> {
-        let Frame { cpu, surroundings, .. } = self.frame;
-        meaning.ok_or(Trap::Unsupported)?.apply(
-            parameters,
-            operands,
-            surroundings.float_rules,
-            &mut cpu.float_environment,
-        )
+        let Frame { cpu, float_unit, .. } = self.frame;
+        meaning.ok_or(Trap::Unsupported)?.apply(parameters, operands, float_unit, &mut cpu.float_environment)
     }
 }
 

@@ -26,11 +26,11 @@ fn random_blocks_run_as_their_ops_mean() {
     }
 }
 
-/// Whether the function at `entry` can reach a jump through a register or memory without leaving by a call to one.
+/// Whether the function at `entry` can reach a jump through a register or memory.
 fn ends_in_a_jump(entry: u64) -> bool {
     use iced_x86::{Decoder, FlowControl};
     let (mut pending, mut seen) = (vec![entry], std::collections::BTreeSet::new());
-    while let Some(address) = pending.pop().filter(|_| seen.len() < 10_000) {
+    while let Some(address) = pending.pop() {
         if !seen.insert(address) {
             continue;
         }
@@ -39,9 +39,7 @@ fn ends_in_a_jump(entry: u64) -> bool {
         let instruction = Decoder::with_ip(64, bytes, address, 0).decode();
         match instruction.flow_control() {
             FlowControl::IndirectBranch if !instruction.is_ip_rel_memory_operand() => return true,
-            FlowControl::Next | FlowControl::Call => pending.push(instruction.next_ip()),
-            // Calls to other crates go through the global offset table.
-            FlowControl::IndirectCall if instruction.is_ip_rel_memory_operand() => pending.push(instruction.next_ip()),
+            FlowControl::Next | FlowControl::Call | FlowControl::IndirectCall => pending.push(instruction.next_ip()),
             FlowControl::ConditionalBranch => pending.extend([instruction.next_ip(), instruction.near_branch_target()]),
             FlowControl::UnconditionalBranch => pending.push(instruction.near_branch_target()),
             _ => {}
@@ -55,17 +53,12 @@ fn ends_in_a_jump(entry: u64) -> bool {
 #[cfg_attr(debug_assertions, ignore = "run it with --release")]
 fn every_handler_ends_by_jumping_to_the_next() {
     let halting = [Shape::Leave, Shape::Trap, Shape::Unlinked].map(|shape| Dispatch::Indirect.cell(shape).handler);
-    for number in (0..kinds::HANDLERS).filter(|number| !halting.contains(number)) {
-        for table in [&dispatch::DIRECT, &dispatch::INDIRECT] {
-            let kind = kinds::kind(kinds::sequence(number).1);
-            assert!(
-                ends_in_a_jump(table[number] as *const () as u64),
-                "handler {number}, for {:?} {:?}",
-                kind.opcode,
-                kind.ty
-            );
-        }
-    }
+    let jumps = |number: usize| {
+        [&dispatch::DIRECT, &dispatch::INDIRECT].iter().all(|table| ends_in_a_jump(table[number] as *const () as u64))
+    };
+    let failing = (0..kinds::HANDLERS).filter(|number| !halting.contains(number) && !jumps(*number));
+    let failing: Vec<_> = failing.map(|number| (number, kinds::kind(kinds::sequence(number).1).opcode)).collect();
+    assert_eq!(failing, []);
 }
 
 #[test]

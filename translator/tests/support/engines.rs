@@ -9,7 +9,8 @@ use weft_translator::host::x64::thread::HostRegisters;
 use weft_translator::interp::Dispatch;
 use weft_translator::opt::Passes;
 use weft_translator::{
-    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator, Vcpu,
+    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator, Trap,
+    Vcpu,
 };
 
 use super::memory::code_from;
@@ -111,6 +112,8 @@ impl Engine {
         RUNNING.set(&raw mut *self.vcpu);
         // SAFETY: a case holds no pointer to anything but its own memory, and the handler passes its faults on.
         let end = match signals::with_handler(on_signal, || unsafe { self.translator.run(&mut self.vcpu) }) {
+            // A signal's number and code do not say which unit raised it.
+            Stop::Trap(Trap::X87) => End::Trap(Trap::Float),
             Stop::Trap(trap) => End::Trap(trap),
             Stop::Fault => FAULT.get(),
             Stop::Fetch(address) => End::Fault(address.page().0),

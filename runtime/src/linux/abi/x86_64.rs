@@ -129,7 +129,13 @@ impl Abi for X86_64 {
         match trap {
             Trap::Breakpoint => Fault::new(SIGTRAP, libc::SI_KERNEL, 0, 3),
             Trap::Divide => Fault::new(SIGFPE, FPE_INTDIV, cpu.pc.0, 0),
-            Trap::Float => Fault::new(SIGFPE, float_code(cpu.float_environment), cpu.pc.0, 19),
+            Trap::Float => {
+                Fault::new(SIGFPE, float_code(cpu.float_environment, cpu.float_environment >> 7), cpu.pc.0, 19)
+            }
+            Trap::X87 => {
+                let [masks, _, raised, ..] = cpu.x87.0;
+                Fault::new(SIGFPE, float_code(raised.into(), masks.into()), cpu.pc.0, 16)
+            }
             Trap::Misaligned => Fault::new(SIGBUS, libc::BUS_ADRALN, 0, 17),
             Trap::Protection => Fault::protection(),
             _ => Fault::new(SIGILL, ILL_ILLOPN, cpu.pc.0, 6),
@@ -251,8 +257,8 @@ fn read_extended_state(address: u64) -> Outcome<ExtendedState> {
     ExtendedState::from_bytes(image).ok_or(Errno::EFAULT)
 }
 
-/// The `si_code` for the first exception in MXCSR that is raised and not masked.
-fn float_code(mxcsr: u32) -> i32 {
+/// The `si_code` for the first exception that is raised and not masked. SSE and the x87 order them alike.
+fn float_code(raised: u32, masks: u32) -> i32 {
     const CODES: [(u32, i32); 5] = [(0x01, 7), (0x04, 3), (0x08, 4), (0x12, 5), (0x20, 6)];
-    CODES.into_iter().find(|(bits, _)| mxcsr & !(mxcsr >> 7) & bits != 0).map_or(0, |(_, code)| code)
+    CODES.into_iter().find(|(bits, _)| raised & !masks & bits != 0).map_or(0, |(_, code)| code)
 }

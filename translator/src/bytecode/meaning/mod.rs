@@ -82,12 +82,12 @@ impl Meaning {
     }
 
     /// Computes a result, and adds the exceptions that this raises to `environment`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn apply(
         self,
         parameters: Parameters,
         [a, b, c]: [u128; 3],
-        rules: FloatRules,
+        unit: &mut FloatUnit,
         environment: &mut u32,
     ) -> Result<u128, Trap> {
         match self {
@@ -95,8 +95,8 @@ impl Meaning {
             Self::Trapping(function) => function(parameters, a as u64, b as u64, c as u64).map(u128::from),
             Self::Vector(function) => Ok(function(parameters, a, b, c)),
             Self::Float(function) => {
-                let mut unit = FloatUnit::new(rules, *environment);
-                let result = function(&mut unit, parameters, a, b, c);
+                (unit.environment, unit.raised) = (*environment, 0);
+                let result = function(unit, parameters, a, b, c);
                 unit.finish(environment).map(|()| result)
             }
         }
@@ -115,5 +115,10 @@ impl Opcode {
 /// An integer operand is the low 64 bits, and an integer result is zero-extended. The host must be in its default
 /// floating-point mode. An op without [`Opcode::has_meaning`] gives [`Trap::Unsupported`].
 pub fn evaluate(op: &Op, operands: [u128; 3], rules: FloatRules, environment: &mut u32) -> Result<u128, Trap> {
-    Meaning::look_up(op.opcode).ok_or(Trap::Unsupported)?.apply(op.into(), operands, rules, environment)
+    Meaning::look_up(op.opcode).ok_or(Trap::Unsupported)?.apply(
+        op.into(),
+        operands,
+        &mut FloatUnit::new(rules),
+        environment,
+    )
 }

@@ -183,13 +183,13 @@ pub(crate) struct FloatUnit {
 
 impl FloatUnit {
     #[inline]
-    pub(crate) fn new(rules: FloatRules, environment: u32) -> Self {
-        Self { rules, environment, raised: 0 }
+    pub(crate) fn new(rules: FloatRules) -> Self {
+        Self { rules, environment: 0, raised: 0 }
     }
 
     /// Makes the exceptions sticky, and traps if one is unmasked.
     #[inline]
-    pub(crate) fn finish(mut self, environment: &mut u32) -> Result<(), Trap> {
+    pub(super) fn finish(&mut self, environment: &mut u32) -> Result<(), Trap> {
         // An unmasked exception in the operands of any lane stops SSE before it computes any result.
         const OF_OPERANDS: u32 = INVALID | DENORMAL | DIVIDE_BY_ZERO;
         if self.traps(self.raised & OF_OPERANDS) {

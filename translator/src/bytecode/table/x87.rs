@@ -1,7 +1,7 @@
 //! The rows for the x87 coprocessor, which is the host's own unit.
 //!
 //! The guest's x87 state stays in that unit while an engine runs, and is in `Cpu::x87` otherwise. An op that faults
-//! here raises the float trap for an unmasked exception that an earlier instruction left pending.
+//! here raises the x87 trap for an unmasked exception that an earlier instruction left pending.
 
 macro_rules! x87_rows {
     ([$next:ident $($families:ident)*] $($rows:tt)*) => { $next! { [$($families)*] $($rows)*

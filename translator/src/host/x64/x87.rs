@@ -90,7 +90,7 @@ fn wait() -> Result<(), Trap> {
     let status: u16;
     // SAFETY: this only reads the status word.
     unsafe { asm!("fnstsw ax", out("ax") status, options(nostack, nomem, preserves_flags)) };
-    if status & ERROR_SUMMARY == 0 { Ok(()) } else { Err(Trap::Float) }
+    if status & ERROR_SUMMARY == 0 { Ok(()) } else { Err(Trap::X87) }
 }
 
 /// Runs a stub on a memory operand and a flags word, and gives both back.

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use super::encode::{RBP, Rm};
-use crate::bytecode::meaning::{Meaning, Parameters};
+use crate::bytecode::meaning::{FloatUnit, Meaning, Parameters};
 use crate::bytecode::{FloatRules, Opcode, REGISTERS, Type, environment};
 use crate::cpu::{FLAGS, INT_REGISTERS, flag};
 use crate::host::x64::{primitives, x87};
@@ -166,7 +166,9 @@ pub(super) extern "sysv64" fn serve<const ARM: bool>(vcpu: &mut Vcpu) -> bool {
     let (parameters, operands) = (Parameters { ty, modifier, immediate }, vcpu.jit.operands);
     join_environment(vcpu);
     let result = match (opcode, Meaning::look_up(opcode)) {
-        (_, Some(meaning)) => meaning.apply(parameters, operands, rules(ARM), &mut vcpu.cpu.float_environment),
+        (_, Some(meaning)) => {
+            meaning.apply(parameters, operands, &mut FloatUnit::new(rules(ARM)), &mut vcpu.cpu.float_environment)
+        }
         (Opcode::SetFloatEnvironment, _) => {
             vcpu.cpu.float_environment = operands[0] as u32;
             Ok(0)
