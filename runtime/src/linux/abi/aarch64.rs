@@ -64,6 +64,14 @@ static ROWS: RowCache = RowCache::new();
 
 pub struct Arm64;
 
+/// The PC if that is misaligned, or else the base register of the access there, which has no offset.
+fn misaligned_address(cpu: &Cpu) -> u64 {
+    match user::read::<u32>(cpu.pc.0) {
+        Ok(instruction) if cpu.pc.0.is_multiple_of(4) => cpu.ints[instruction as usize >> 5 & 31],
+        _ => cpu.pc.0,
+    }
+}
+
 impl Abi for Arm64 {
     fn isa(&self) -> Isa {
         Isa::Aarch64
@@ -152,7 +160,7 @@ impl Abi for Arm64 {
         const ILL_ILLOPC: i32 = 1;
         match trap {
             Trap::Breakpoint => Fault::new(SIGTRAP, libc::TRAP_BRKPT, cpu.pc.0, 0),
-            Trap::Misaligned => Fault::new(SIGBUS, libc::BUS_ADRALN, cpu.pc.0, 0),
+            Trap::Misaligned => Fault::new(SIGBUS, libc::BUS_ADRALN, misaligned_address(cpu), 0),
             _ => Fault::new(SIGILL, ILL_ILLOPC, cpu.pc.0, 0),
         }
     }

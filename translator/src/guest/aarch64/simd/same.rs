@@ -90,16 +90,6 @@ fn integer(b: &Lifter, opcode: u32) -> Lifted {
 fn shift_by_register(lanes: Lanes, x: Vector, counts: Vector) -> Vector {
     let Lanes { b, ty, signed, .. } = lanes;
     let (round, saturate) = (b.bit(12), b.bit(11));
-    if !round && !saturate && lanes.size >= 2 {
-        // Read as unsigned, a count of the other sign is at least 128, which shifts everything out.
-        let low_byte = |counts| b.vector_and(counts, b.repeated(ty, 0xff));
-        let (left, back) = (b.shift_lanes_left(ty, x, low_byte(counts)), low_byte(b.vector_sub(I8x16, 0, counts)));
-        if !signed {
-            return b.vector_or(left, b.shift_lanes_right(ty, x, back));
-        }
-        let goes_right = b.vector_shift_left(ty, counts, lanes.bits() - 8);
-        return b.blend_by_sign(ty, left, b.shift_lanes_right_signed(ty, x, back), goes_right);
-    }
     let flag = |wanted, option| if wanted { option } else { 0 };
     let options = flag(signed, option::SIGNED) | flag(round, option::ROUND) | flag(saturate, option::SATURATE);
     if saturate {

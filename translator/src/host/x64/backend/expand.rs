@@ -3,8 +3,9 @@
 
 use std::sync::atomic::AtomicU64;
 
+use super::neon::{expand_neon, is_neon};
 use crate::bytecode::Type::*;
-use crate::bytecode::{Address, Builder, Conversion, Effects, Int, Op, Opcode, Type, Value, Vector, option};
+use crate::bytecode::{Address, Builder, Conversion, Effects, Int, Op, Opcode, Type, Value, Vector};
 
 /// Where the lanes of a masked access that are switched off go.
 static SINK: AtomicU64 = AtomicU64::new(0);
@@ -14,13 +15,14 @@ static SINK: AtomicU64 = AtomicU64::new(0);
 pub(crate) fn may_expand(op: &Op) -> bool {
     use Opcode::*;
     match op.opcode {
+        _ if is_neon(op) => true,
         UnzipEven | UnzipOdd | LoadMasked | StoreMasked => op.ty.lanes() > 4,
         VectorShiftLeft | VectorShiftRight | VectorMul | VectorCountOnes => op.ty == I8x16,
         VectorShiftRightSigned => matches!(op.ty, I8x16 | I64x2),
         MinSigned | MaxSigned | MinUnsigned | MaxUnsigned | VectorAbs => op.ty == I64x2,
         SignMask | BlendBySign => op.ty == I16x8,
         AddSaturateUnsigned | SubSaturateUnsigned => op.ty == I32x4,
-        GreaterUnsigned | NarrowUnsigned | ShiftLanes | ReverseBits | AesMix => true,
+        GreaterUnsigned | NarrowUnsigned | ReverseBits | AesMix => true,
         FloatToLanes | LanesToFloat => op.ty != F32x4,
         _ => op.ty == F32x2 && op.opcode != FloatConvert,
     }
@@ -50,6 +52,7 @@ pub(crate) fn expand(b: &Builder<'_>, op: &Op) -> Option<Value> {
     let (ty, [x, y, z]) = (op.ty, op.operands.map(Vector));
     let result = match op.opcode {
         _ if !may_expand(op) => return None,
+        _ if is_neon(op) => return expand_neon(b, op),
         UnzipEven | UnzipOdd => {
             let (width, odd) = (ty.lane_bits() as u8 / 8, u8::from(op.opcode == UnzipOdd));
             let order = std::array::from_fn(|byte| (byte as u8 % 8 / width * 2 + odd) * width + byte as u8 % width);
@@ -84,19 +87,9 @@ pub(crate) fn expand(b: &Builder<'_>, op: &Op) -> Option<Value> {
         AddSaturateUnsigned => b.vector_add(ty, x, b.min_unsigned(ty, y, b.vector_not(x))),
         SubSaturateUnsigned => b.vector_sub(ty, b.max_unsigned(ty, x, y), y),
         GreaterUnsigned => greater(b, ty, false, x, y),
-        NarrowUnsigned if ty != I64x2 => {
+        NarrowUnsigned => {
             let [x, y] = [x, y].map(|side| b.min_unsigned(ty, side, b.repeated(ty, ty.mask() >> (ty.lane_bits() / 2))));
             b.narrow_signed_to_unsigned(ty, x, y)
-        }
-        ShiftLanes if ty.lanes() <= 4 && (op.modifier == 0 || op.modifier == option::SIGNED && ty == I32x4) => {
-            let [left, right] =
-                [y, b.vector_sub(ty, 0_u128, y)].map(|counts| b.vector_and(counts, b.repeated(ty, 0xff)));
-            let up = b.shift_lanes_left(ty, x, left);
-            if op.modifier == 0 {
-                b.vector_or(up, b.shift_lanes_right(ty, x, right))
-            } else {
-                b.blend_by_sign(ty, up, b.shift_lanes_right_signed(ty, x, right), b.vector_shift_left(ty, y, 24))
-            }
         }
         ReverseBits => {
             let swap = |bits: Int, (width, mask): (u32, u64)| {

@@ -11,6 +11,7 @@ mod float;
 mod homes;
 mod integer;
 mod memory;
+mod neon;
 mod plan;
 mod registers;
 mod request;
