@@ -96,7 +96,7 @@ impl Op {
             SplatLane | ExtractLane | InsertLane => small < self.ty.lanes(),
             ExtractBytes => small < 16,
             Sha1Rounds => small < 4,
-            FloatMulSubAdd => small < 2,
+            FloatMulSubAdd | CarryOut => small < 2,
             X87GetImage | X87SetImage => small < 10,
             MmxGet | MmxSet => small < 8,
             X87 | X87Flags => (0xd800..0xe000).contains(&self.immediate),

@@ -94,6 +94,11 @@ fn int_identity(rewriter: &mut Rewriter<'_>, op: &mut Op) -> Option<Value> {
             }
         }
         (Deposit, _) if op.modifier == 0 && rewriter.width(a) <= ty.bits() => b,
+        // AArch64 has no other way to count trailing zeros.
+        (LeadingZeros, _) => {
+            let source = rewriter.definition(a).filter(|source| source.opcode == ReverseBits && source.ty == ty)?;
+            return Some(rewriter.emit(Op { opcode: TrailingZeros, ..source }));
+        }
         (AddressOf, _) => return plain_address(rewriter, op),
         (ExtractLane, _) if op.modifier == 0 => {
             let source = rewriter.open(a).filter(|source| source.opcode == VectorFromInt && source.ty == ty.lane())?;

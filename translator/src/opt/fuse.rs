@@ -59,6 +59,13 @@ fn condition(rewriter: &mut Rewriter<'_>, condition: Condition, flags: Value) ->
             Some(rewriter.compare(ty, condition, a, Value::ZERO))
         }
         Opcode::FlagsAdd => addition(rewriter, condition, flags, &source),
+        // A chain of additions or subtractions passes on only the carry.
+        Opcode::FlagsAddCarry | Opcode::FlagsSubBorrow if reads == flag::CARRY => {
+            let subtract = u8::from(source.opcode == Opcode::FlagsSubBorrow);
+            let carry = rewriter.emit(Op { opcode: Opcode::CarryOut, modifier: subtract, ..source });
+            let is_direct = (condition == Condition::Below) != is_inverted;
+            Some(if is_direct { carry } else { rewriter.with_constant(Opcode::Xor, Type::I64, carry, 1) })
+        }
         // A conditional comparison.
         Opcode::Select if ty != Type::I8 && (b.is_constant() || c.is_constant()) => {
             let operands = [a, test(rewriter, condition, b), test(rewriter, condition, c)];

@@ -125,7 +125,7 @@ impl Rewriter<'_> {
         let of = |operand: usize| if depth == 0 { 128 } else { self.width_within(op.operands[operand], depth - 1) };
         let bits = op.ty.bits();
         match op.opcode {
-            Compare | Condition | MulOverflows | VectorTest => 1,
+            Compare | Condition | MulOverflows | VectorTest | CarryOut => 1,
             And => bits.min(of(0)).min(of(1)),
             Or | Xor => bits.min(of(0).max(of(1))),
             Select => bits.min(of(1).max(of(2))),
@@ -139,6 +139,9 @@ impl Rewriter<'_> {
             VectorAnd => of(0).min(of(1)),
             VectorOr | VectorXor => of(0).max(of(1)),
             UnzipEven | UnzipOdd | NarrowSigned | NarrowSignedToUnsigned | NarrowUnsigned if of(1) == 0 => 64,
+            ShuffleBytes => self.block.constant(op.operands[1]).map_or(128, |indices| {
+                128 - 8 * indices.to_be_bytes().iter().take_while(|&&index| index >= 0x80).count() as u32
+            }),
             VectorSelect => of(1).max(of(2)),
             FloatAdd | FloatSub | FloatMul | FloatDiv | FloatMin | FloatMax => bits.max(of(0)),
             FloatSqrt | FloatRound | FloatConvert | IntToFloat => bits.max(of(1)),

@@ -259,6 +259,10 @@ impl Blocks {
                 const LOAD: u32 = 1 << 22;
                 let between = pick(rng, &[0xd503_201f, 0xd503_201f, 0xd503_3f5f]);
                 code.extend([word & !0x1f | LOAD | pick(rng, &pool), between, word & !LOAD]);
+            } else if class_name(word).ends_with("_carry") || class_name(word) == "data_register::one_source" {
+                // Chains of carries, and `rbit` before `clz`, are what the optimizer looks for.
+                let next = self.instruction(rng, &[class_name(word)], &pool);
+                code.extend([word, with_field(next, 9, 5, word & 31)]);
             } else {
                 code.push(word);
             }

@@ -169,6 +169,15 @@ impl Abi for Arm64 {
         Some(&Aarch64::TAGGED)
     }
 
+    /// There is no such function, but the PC may have a tag, which the branch here should have cleared.
+    fn run_kernel_function(&self, thread: &mut Thread) -> Option<Outcome<()>> {
+        let pc = &mut thread.vcpu.cpu.pc.0;
+        (*pc > state::ADDRESS_MASK && *pc >> 55 & 1 == 0).then(|| {
+            *pc &= state::ADDRESS_MASK;
+            Ok(())
+        })
+    }
+
     fn red_zone(&self) -> u64 {
         0
     }

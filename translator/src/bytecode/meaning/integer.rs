@@ -47,6 +47,11 @@ pub(super) const fn meaning(opcode: Opcode) -> Option<Meaning> {
         FlagsSub => |p, a, b, _| flags_sub(p.ty, a, b, 0),
         FlagsAddCarry => |p, a, b, carry| flags_add(p.ty, a, b, carry & 1) ^ inverted_carry(p),
         FlagsSubBorrow => |p, a, b, borrow| flags_sub(p.ty, a, b, borrow & 1),
+        CarryOut => |p, a, b, carry| {
+            let flags =
+                if p.modifier == 0 { flags_add(p.ty, a, b, carry & 1) } else { flags_sub(p.ty, a, b, carry & 1) };
+            u64::from(flags & flag::CARRY != 0)
+        },
         FlagsLogic => |p, result, _, _| flags_of(p.ty, result) ^ inverted_carry(p),
         FlagsWithCarry => |_, flags, bit, _| with(flags, flag::CARRY, bit),
         FlagsWithOverflow => |_, flags, bit, _| with(flags, flag::OVERFLOW, bit),

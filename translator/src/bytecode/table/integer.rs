@@ -77,6 +77,8 @@ macro_rules! integer_rows {
         FlagsAddCarry = flags_add_carry[INTS](a: Int, b: Int, carry_in: Int, carry: Carry) -> Int, PURE;
         /// The flags of `a - b - borrow`, where `borrow` is 0 or 1.
         FlagsSubBorrow = flags_sub_borrow[INTS](a: Int, b: Int, borrow: Int) -> Int, PURE;
+        /// The carry out of `a + b + carry_in`, or if `subtract` is 1 the borrow out of `a - b - carry_in`, as 0 or 1.
+        CarryOut = carry_out[INTS](a: Int, b: Int, carry_in: Int, subtract: Small) -> Int, PURE;
         /// NEGATIVE, ZERO and PARITY of `result`, with no overflow, half carry or carry out.
         FlagsLogic = flags_logic[INTS](result: Int, carry: Carry) -> Int, PURE;
         /// `flags` with CARRY replaced by bit 0 of `bit`.

@@ -116,6 +116,10 @@ fn common_idioms_come_to_few_ops() {
     assert_eq!(work(&[0x8b02_0c20]), "address_of");
     // cmp x0, x1; cset w0, lo
     assert_eq!(work(&[0xeb01_001f, 0x1a9f_27e0]), "compare");
+    // rbit x0, x0; clz x0, x0
+    assert_eq!(work(&[0xdac0_0000, 0xdac0_1000]), "trailing_zeros");
+    // adcs x0, x0, x1; adc x2, xzr, xzr
+    assert_eq!(work(&[0xba01_0000, 0x9a1f_03e2]), "condition add add carry_out");
     // ldr d0, [x0]; fadd d0, d0, d1
     assert_eq!(work(&[0xfd40_0000, 0x1e61_2800]), "load_vector float_add");
     // aese v0.16b, v1.16b; aesmc v0.16b, v0.16b; aese v0.16b, v2.16b

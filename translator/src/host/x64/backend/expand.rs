@@ -22,7 +22,7 @@ pub(crate) fn may_expand(op: &Op) -> bool {
         MinSigned | MaxSigned | MinUnsigned | MaxUnsigned | VectorAbs => op.ty == I64x2,
         SignMask | BlendBySign => op.ty == I16x8,
         AddSaturateUnsigned | SubSaturateUnsigned => op.ty == I32x4,
-        GreaterUnsigned | NarrowUnsigned | ReverseBits | AesMix => true,
+        GreaterUnsigned | NarrowUnsigned => true,
         FloatToLanes | LanesToFloat => op.ty != F32x4,
         _ => op.ty == F32x2 && op.opcode != FloatConvert,
     }
@@ -56,8 +56,14 @@ pub(crate) fn expand(b: &Builder<'_>, op: &Op) -> Option<Value> {
         UnzipEven | UnzipOdd => {
             let (width, odd) = (ty.lane_bits() as u8 / 8, u8::from(op.opcode == UnzipOdd));
             let order = std::array::from_fn(|byte| (byte as u8 % 8 / width * 2 + odd) * width + byte as u8 % width);
-            let [x, y] = [x, y].map(|side| b.shuffle_bytes(side, u128::from_le_bytes(order)));
-            b.zip_low(I64x2, x, y)
+            let order = u128::from_le_bytes(order);
+            if x == y {
+                b.shuffle_bytes(x, order)
+            } else if y == b.vector(0) {
+                b.shuffle_bytes(x, order | u128::MAX << 64)
+            } else {
+                b.zip_low(I64x2, b.shuffle_bytes(x, order), b.shuffle_bytes(y, order))
+            }
         }
         LoadMasked | StoreMasked => return Some(masked(b, op)),
         VectorShiftLeft | VectorShiftRight => shift_bytes(b, op.opcode == VectorShiftLeft, x, b.constant(Int(y.0))?),
@@ -91,15 +97,6 @@ pub(crate) fn expand(b: &Builder<'_>, op: &Op) -> Option<Value> {
             let [x, y] = [x, y].map(|side| b.min_unsigned(ty, side, b.repeated(ty, ty.mask() >> (ty.lane_bits() / 2))));
             b.narrow_signed_to_unsigned(ty, x, y)
         }
-        ReverseBits => {
-            let swap = |bits: Int, (width, mask): (u32, u64)| {
-                let (low, high) = (b.and(ty, bits, mask), b.and(ty, b.shift_right(ty, bits, width), mask));
-                b.or(ty, b.shift_left(ty, low, width), high)
-            };
-            let steps = [(4, u64::MAX / 17), (2, u64::MAX / 5), (1, u64::MAX / 3)];
-            return Some(steps.into_iter().fold(b.reverse_bytes(ty, Int(x.0)), swap).0);
-        }
-        AesMix => b.aes_encrypt(b.aes_decrypt_last(x, 0_u128), 0_u128),
         FloatToLanes | LanesToFloat if ty != F32x2 => return convert_by_lane(b, op),
         _ if ty == F32x2 && op.effects().any(Effects::FLOAT) => {
             // A copy of the two lanes raises no exception that they do not.

@@ -276,7 +276,7 @@ impl Emitter<'_> {
 
     /// Emits an op that makes a flags word from integers.
     pub fn flags_word(&mut self, op: &Op) {
-        let [a, b, c] = op.operands;
+        let [a, b, _] = op.operands;
         if let Some(recipe) = self.recipe(Value::of_op(self.current)) {
             self.word_of(recipe);
             self.define(RAX);
@@ -289,10 +289,7 @@ impl Emitter<'_> {
             _ => {
                 self.claim(&[RAX]);
                 self.fetch(RAX, a);
-                let (b, carry) = (self.source(op.ty, b), self.rm(c));
-                self.code.op(Type::I32, 0x0fba, extension(4), carry); // bt
-                self.code.immediate(Type::I8, 0);
-                self.code.alu(if op.opcode == Opcode::FlagsAddCarry { Alu::Adc } else { Alu::Sbb }, op.ty, RAX, b);
+                self.with_carry(op, RAX, op.opcode == Opcode::FlagsSubBorrow);
                 self.capture_word(op.modifier == Carry::Inverted as u8);
                 self.define(RAX);
                 return;

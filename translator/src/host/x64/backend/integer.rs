@@ -30,6 +30,10 @@ pub(super) fn alu_of(opcode: Opcode) -> Alu {
     }
 }
 
+fn byte_swap(code: &mut super::encode::Code, ty: Type, register: Reg) {
+    code.bytes(&[0x40 | u8::from(ty == I64) << 3 | register.0 >> 3, 0x0f, 0xc8 | register.0 & 7]);
+}
+
 impl Emitter<'_> {
     /// Emits `op` if it is an integer op with inline code.
     pub fn integer(&mut self, op: &Op) -> bool {
@@ -70,8 +74,14 @@ impl Emitter<'_> {
             LeadingZeros if is_word => self.count(0x0fbd, ty, a),
             TrailingZeros if is_word => self.count(0x0fbc, ty, a),
             CountOnes if is_word => self.count(0x0fb8, ty, a),
+            ReverseBits => self.reverse_bits(ty, a),
+            CarryOut => {
+                let sum = self.writable(a);
+                self.with_carry(op, sum, op.modifier != 0);
+                self.set_if(crate::bytecode::Condition::Below);
+            }
             ReverseBytes => self.in_place(ty, a, |code, result| {
-                code.bytes(&[0x40 | u8::from(ty == I64) << 3 | result.0 >> 3, 0x0f, 0xc8 | result.0 & 7]); // bswap
+                byte_swap(code, ty, result);
                 if !is_word {
                     code.shift(Shift::Shr, I32, result, 32 - ty.bits());
                 }
@@ -100,6 +110,30 @@ impl Emitter<'_> {
             _ => return false,
         }
         true
+    }
+
+    /// Adds the second operand of `op` and bit 0 of its third to `sum`, or subtracts them, for the host's flags.
+    pub fn with_carry(&mut self, op: &Op, sum: Reg, subtract: bool) {
+        let (b, carry) = (self.source(op.ty, op.operands[1]), self.rm(op.operands[2]));
+        self.code.op(I32, 0x0fba, extension(4), carry); // bt
+        self.code.immediate(I8, 0);
+        self.code.alu(if subtract { Alu::Sbb } else { Alu::Adc }, op.ty, sum, b);
+    }
+
+    /// This is not an expansion, so that the optimizer can see when only the zeros of the result are counted.
+    fn reverse_bits(&mut self, ty: Type, a: Value) {
+        let (bits, low) = (self.writable(a), self.scratch(Class::Int));
+        byte_swap(self.code, ty, bits);
+        for (width, mask) in [(4, u64::MAX / 17), (2, u64::MAX / 5), (1, u64::MAX / 3)] {
+            let mask = self.code.literal(mask.into());
+            self.code.copy(low, bits);
+            self.code.alu(Alu::And, ty, low, mask);
+            self.code.alu(Alu::Xor, ty, bits, low);
+            self.code.shift(Shift::Shr, ty, bits, width);
+            self.code.shift(Shift::Shl, ty, low, width);
+            self.code.alu(Alu::Or, ty, bits, low);
+        }
+        self.define(bits);
     }
 
     /// Clears the bits of a 32-bit result that a narrower `ty` lacks.

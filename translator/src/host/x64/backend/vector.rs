@@ -169,6 +169,12 @@ impl Emitter<'_> {
                 let (a, result) = (self.register(a), self.target(Class::Int));
                 self.code.vex(instruction, result, UNUSED, a);
             }
+            // This is not an expansion, so that the optimizer can join it to the rest of its round.
+            AesMix if is_x86_feature_detected!("aes") => {
+                let (state, no_key, result) = (self.register(a), self.code.literal(0), self.target(Class::Vector));
+                self.code.vex(vex(0x66, 0x0f38df), result, state, no_key); // vaesdeclast
+                self.code.vex(vex(0x66, 0x0f38dc), result, result, no_key); // vaesenc
+            }
             VectorSelect => self.vector_select(op.operands),
             BlendBySign => {
                 let Some(blend) = by_lane(ty, [0x0f3a4c, 0, 0x0f3a4a, 0x0f3a4b]) else { return false };
