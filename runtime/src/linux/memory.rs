@@ -36,6 +36,8 @@ pub struct Memory {
     executable: RangeMap<u64, bool>,
     /// Ranges whose bytes can change through another mapping, a file or another process.
     aliased: RangeSet<u64>,
+    /// Ranges that the guest has made read-only, as a dynamic linker does once it has filled in its pointers.
+    sealed: RangeSet<u64>,
     watches: BTreeMap<u64, Watch>,
     /// Where the main stack is or may grow to.
     pub stack: Range<u64>,
@@ -76,6 +78,7 @@ impl Memory {
         Self {
             executable: RangeMap::new(),
             aliased: RangeSet::new(),
+            sealed: RangeSet::new(),
             watches: BTreeMap::new(),
             stack: 0..0,
             heap: 0..0,
@@ -93,6 +96,8 @@ impl Memory {
         }
         let writable = (protection & PROT_EXEC != 0).then_some(protection & PROT_WRITE != 0);
         let changed = self.executable.overlapping(&range).any(|(_, &was)| was || writable != Some(false));
+        let was_sealed = self.sealed.overlaps(&range);
+        self.sealed.remove(range.clone());
         for (_, watch) in self.watches.extract_if(range.clone(), |_, _| true) {
             self.releases += u64::from(watch.is_protected);
         }
@@ -103,7 +108,12 @@ impl Memory {
             Some(writable) => self.executable.insert(range, writable),
             None => self.executable.remove(range),
         }
-        changed
+        changed || was_sealed
+    }
+
+    /// Records that the guest has just made `range` read-only.
+    pub fn seal(&mut self, range: Range<u64>) {
+        self.sealed.insert(range);
     }
 
     pub fn set_aliased(&mut self, range: Range<u64>, is_aliased: bool) {
@@ -169,6 +179,11 @@ impl GuestCode for Memory {
             }
         }
         Fetched { length: user::read_some(address.0, &mut buffer[..length]), volatile }
+    }
+
+    fn constant_pointer(&self, address: GuestAddress) -> Option<GuestAddress> {
+        let is_constant = self.sealed.contains(&address.0) && !self.is_aliased(address.0) && !self.all_volatile;
+        is_constant.then(|| user::read(address.0).ok().map(GuestAddress))?
     }
 
     fn stabilize(&mut self, page: GuestAddress) -> bool {

@@ -34,6 +34,11 @@ pub trait GuestCode {
     /// Unless the result says that they are volatile, the owner must call [`Locked::invalidate`] before they change.
     fn fetch(&mut self, address: GuestAddress, buffer: &mut [u8]) -> Fetched;
 
+    /// The aligned pointer at `address`, if the owner will call [`Locked::invalidate`] on its page before it changes.
+    fn constant_pointer(&self, _address: GuestAddress) -> Option<GuestAddress> {
+        None
+    }
+
     /// Says that volatile code on `page` runs often. Returns whether it is no longer volatile.
     fn stabilize(&mut self, page: GuestAddress) -> bool;
 
@@ -113,6 +118,7 @@ pub(crate) struct Source<'a> {
     /// Whether the flags must be exact at a fault.
     pub precise: bool,
     pub guest: &'static dyn Guest,
+    pub memory: &'a dyn GuestCode,
 }
 
 /// Gets the bytes at any address.
@@ -126,7 +132,14 @@ pub(crate) struct Fetcher<'a> {
 impl Fetcher<'_> {
     pub fn fetch(&mut self, pc: GuestAddress) -> Source<'_> {
         let Fetched { length, volatile } = self.memory.fetch(pc, self.buffer);
-        Source { pc, bytes: &self.buffer[..length], volatile, precise: self.precise, guest: self.guest }
+        Source {
+            pc,
+            bytes: &self.buffer[..length],
+            volatile,
+            precise: self.precise,
+            guest: self.guest,
+            memory: self.memory,
+        }
     }
 }
 

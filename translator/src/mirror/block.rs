@@ -216,7 +216,7 @@ impl<'a> Emitter<'a> {
             Class::Conditional => self.jump(Branch::If(instruction.condition_code() as u8 - 1), decoded.target()),
             Class::ShortConditional => self.short_conditional(decoded),
             Class::Jump => self.jump(Branch::Jump, decoded.target()),
-            Class::Call => self.call(decoded),
+            Class::Call => self.call(decoded, decoded.target()),
             Class::IndirectJump | Class::IndirectCall => self.indirect(decoded),
             Class::Return if is_quick_return => self.quick_return(),
             Class::Return => self.careful_return(instruction.stack_pointer_increment()),

@@ -11,7 +11,8 @@ use super::Assist;
 use super::block::Emitter;
 use super::marks::{Saved, Shape};
 use super::scan::{Class, Decoded};
-use crate::cache::{Action, EntryKind};
+use crate::GuestAddress;
+use crate::cache::{Action, DraftExit, EntryKind};
 use crate::engine::vcpu::offsets;
 use crate::guest::x86::state::{RAX, RCX};
 use crate::host::x64::{Branch, emit};
@@ -92,17 +93,17 @@ impl Emitter<'_> {
         }
     }
 
-    pub fn call(&mut self, call: &Decoded<'_>) {
+    pub fn call(&mut self, call: &Decoded<'_>, target: GuestAddress) {
         self.push_return_address(call);
         // A call to the next instruction only reads the instruction pointer, and has no return to predict.
-        if call.target() == call.next_pc() {
+        if target == call.next_pc() {
             return;
         }
         self.mark(Shape::Pushed);
         if self.step {
-            return self.jump(Branch::Jump, call.target());
+            return self.jump(Branch::Jump, target);
         }
-        self.exit(Branch::Call, call.target(), Action::Link(EntryKind::Call));
+        self.exit(Branch::Call, target, Action::Link(EntryKind::Call));
         self.pc = call.next_pc();
         self.return_landing();
     }
@@ -141,7 +142,33 @@ impl Emitter<'_> {
         self.aimed_jump();
     }
 
+    /// Emits a direct branch in place of one through a pointer that cannot change unannounced, which is how a program
+    /// that is bound at start-up reaches its libraries. Says whether it did.
+    fn through_constant_pointer(&mut self, decoded: &Decoded<'_>) -> bool {
+        let slot = GuestAddress(decoded.instruction.ip_rel_memory_address());
+        let has_base = matches!(decoded.instruction.segment_prefix(), Register::FS | Register::GS);
+        let is_fixed = decoded.relative_at != 0 && !has_base && slot.0.is_multiple_of(8) && !self.step;
+        let Some(target) = is_fixed.then(|| self.source.memory.constant_pointer(slot)).flatten() else { return false };
+        if !self.draft.pages.contains(&slot.page()) {
+            self.draft.pages.push(slot.page());
+        }
+        // A thread may be in this block when another changes the pointer. Invalidation turns this `nop` into an exit.
+        let code = &mut self.draft.code;
+        code.nops(code.patch_padding(0));
+        self.draft.pads.push((code.offset(), u32::from_le_bytes([0x2e, 0x2e, 0x2e, 0xe9])));
+        code.bytes(&[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0]);
+        self.draft.exits.push(DraftExit { site: code.offset() - 4, target: self.pc, action: Action::Stale });
+        match decoded.class {
+            Class::IndirectJump => self.jump(Branch::Jump, target),
+            _ => self.call(decoded, target),
+        }
+        true
+    }
+
     pub fn indirect(&mut self, decoded: &Decoded<'_>) {
+        if self.through_constant_pointer(decoded) {
+            return;
+        }
         let instruction = &decoded.instruction;
         let in_rax = instruction.op0_kind() == OpKind::Register && instruction.op0_register() == Register::RAX;
         self.save(RCX);

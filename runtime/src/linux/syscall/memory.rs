@@ -94,7 +94,10 @@ pub(super) fn protect(thread: &mut Thread, call: &mut Call) -> Outcome {
         thread.process.expect_writable_code(&thread.hidden);
     }
     if locked.memory().set_protection(range.clone(), protection) {
-        invalidate(&mut locked, range);
+        invalidate(&mut locked, range.clone());
+    }
+    if protection == PROT_READ && call.row.number == Sysno::mprotect && !range.is_empty() {
+        locked.memory().seal(range);
     }
     result
 }
