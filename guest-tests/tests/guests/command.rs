@@ -82,6 +82,9 @@ fn first_argument_can_be_set() {
 fn environment_can_be_edited() {
     let run = weft().args(["-U", "PATH", "-E", "LC_ALL=POSIX", "-E", "NEW=a=b"]).arg(surroundings(Isa::HOST));
     run.arg("environment").finish().expect(0, "[LC_ALL=POSIX]\n[NEW=a=b]\n");
+    let lists =
+        weft().args(["-U", "PATH,LC_ALL", "-E", "A=1,B=2", "-E", "C=3,4", "-cpu", "max"]).arg(surroundings(Isa::HOST));
+    lists.arg("environment").finish().expect(0, "[A=1]\n[B=2]\n[C=3,4]\n");
 }
 
 /// Compares what a guest sees with what the native run sees, when a shell `script` starts both as `"$@"`.

@@ -1,6 +1,7 @@
 //! The `weft` command: from the kernel's initial stack to a running guest, or to one line that says why not.
 
 mod binfmt;
+mod invocation;
 mod options;
 
 use std::convert::Infallible;
@@ -12,7 +13,8 @@ use std::os::fd::FromRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use self::options::{Inherited, Invocation};
+use self::invocation::Invocation;
+use self::options::Inherited;
 use crate::elf::Isa;
 pub use crate::host::heap::Heap;
 use crate::host::stacks::Stacks;
@@ -77,7 +79,7 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
         env_logger::Builder::new().parse_filters(&filters.to_string_lossy()).init();
     }
     let Invocation { settings, output, inherited, program: program_name, arguments, insists_on_mirror } =
-        options::parse(&mut stack)?;
+        invocation::parse(&mut stack)?;
     let hidden = Hidden::default();
     let (path, executable) = match inherited {
         Some(Inherited { program, report, weft }) => {

@@ -14,7 +14,6 @@ use weft_translator::address::PAGE_SIZE;
 use weft_translator::guest::Guest;
 use weft_translator::guest::aarch64::Aarch64;
 use weft_translator::guest::x86::X86;
-use weft_translator::host::x64;
 
 /// The instruction sets that weft runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +33,7 @@ impl Isa {
     /// The length of the instruction at the start of `bytes`, or of as much of it as is there.
     pub fn instruction_length(self, bytes: &[u8]) -> usize {
         match self {
-            Self::X86_64 => x64::instruction_length(bytes),
+            Self::X86_64 => X86::Long.instruction_length(bytes),
             Self::Aarch64 => bytes.len().min(4),
         }
     }

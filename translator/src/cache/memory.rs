@@ -62,7 +62,7 @@ impl CodeMemory {
     /// The addresses that the mapping takes up.
     pub fn extent(&self) -> Range<u64> {
         let start = self.mapping.as_ptr() as u64;
-        start..start + self.mapping.len() as u64
+        start..start + (self.mapping.len() as u64).next_multiple_of(PAGE_SIZE)
     }
 
     pub fn address(&self, offset: Offset) -> HostAddress {

@@ -3,12 +3,14 @@
 //! A mark starts wherever that relation changes: at each guest instruction, and at each step of a rewritten sequence
 //! that moves a register. A sequence is either undone or finished, so a stop anywhere is at an instruction boundary.
 
+use bytemuck::Contiguous;
+
 use crate::engine::Recovered;
 use crate::guest::x86::state::{GS_BASE, RAX, RBX, RCX, RDI, RSI, RSP};
 use crate::{Cpu, GuestAddress};
 
 /// How the host's registers differ from the guest's, apart from those that a mark lists as saved.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Contiguous)]
 #[repr(u8)]
 pub(super) enum Shape {
     /// Not at all, and other blocks may jump here.
@@ -42,27 +44,6 @@ pub(super) enum Shape {
     /// A short branch was taken. The mark holds its displacement in place of saved registers.
     Taken,
 }
-
-const SHAPES: [Shape; 15] = {
-    use Shape::*;
-    [
-        Start,
-        StartBelowStack,
-        Inside,
-        InsideBelowStack,
-        Pushed,
-        Returning,
-        ReturningPushed,
-        Returned,
-        Aimed,
-        AimedPushed,
-        Stored,
-        SourceMoved,
-        TableMoved,
-        DestinationMoved,
-        Taken,
-    ]
-};
 
 /// The shapes in which a register has the `gs` base added.
 pub(super) const MOVED: [(Shape, usize); 3] =
@@ -143,7 +124,7 @@ pub(super) fn marks(map: &[u32]) -> impl Iterator<Item = Mark> {
         *mark = Mark {
             host: mark.host + (word & 0xff),
             guest: mark.guest + (word >> 8 & 15),
-            shape: SHAPES[(word >> 12 & 15) as usize],
+            shape: Shape::from_integer((word >> 12 & 15) as u8).expect("`pack` wrote the word"),
             saved: (word >> 16) as Saved,
         };
         Some(*mark)

@@ -12,6 +12,7 @@ mod transfer;
 use std::ops::Range;
 
 use bumpalo::Bump;
+use bytemuck::Contiguous;
 use iced_x86::DecoderOptions;
 
 use self::block::Emitter;
@@ -25,7 +26,8 @@ use crate::guest::x86::state::{CONTROL_FLAGS, RAX, RBX, RCX, RDX, RSP, TRAP_FLAG
 use crate::host::x64::cpuid;
 
 /// The instructions that Rust finishes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Contiguous)]
+#[repr(u8)]
 enum Assist {
     Cpuid,
     /// A single step is over.
@@ -36,10 +38,6 @@ enum Assist {
     PushedFlags,
     /// A single step popped flags without the trap flag.
     PoppedFlags,
-}
-
-impl Assist {
-    const ALL: [Self; 5] = [Self::Cpuid, Self::Step, Self::IndirectStep, Self::PushedFlags, Self::PoppedFlags];
 }
 
 impl From<Assist> for Action {
@@ -101,7 +99,7 @@ impl Engine for Mirror {
 
     fn assist(&self, what: u8, next: GuestAddress, vcpu: &mut Vcpu) {
         let ints = &mut vcpu.cpu.ints;
-        match Assist::ALL[what as usize] {
+        match Assist::from_integer(what).expect("this engine made the exit") {
             Assist::IndirectStep => return,
             Assist::Step => {}
             Assist::Cpuid => {

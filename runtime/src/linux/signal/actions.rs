@@ -65,7 +65,7 @@ impl Actions {
     pub fn set(&mut self, signal: i32, action: Action) -> Outcome<Action> {
         let action = Action { flags: action.flags & KNOWN_FLAGS, mask: action.mask & !UNBLOCKABLE, ..action };
         let is_needed = if action.is_ignored() {
-            NEVER_BLOCKED >> ((signal - 1) & 63) & 1 != 0
+            matches!(signal, libc::SIGSEGV | libc::SIGBUS)
         } else {
             FAULT_SIGNALS.contains(&signal)
         };

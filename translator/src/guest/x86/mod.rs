@@ -23,6 +23,28 @@ pub enum X86 {
 }
 
 impl X86 {
+    /// The instructions in `bytes`, which are at `address`, in Intel's syntax.
+    pub fn listing(self, bytes: &[u8], address: u64) -> impl Iterator<Item = String> {
+        let mut formatter = IntelFormatter::new();
+        let options = formatter.options_mut();
+        options.set_hex_prefix("0x");
+        options.set_hex_suffix("");
+        options.set_uppercase_hex(false);
+        options.set_space_after_operand_separator(true);
+        options.set_branch_leading_zeros(false);
+        options.set_show_branch_size(false);
+        Decoder::with_ip(self.bits(), bytes, address, DecoderOptions::NONE).into_iter().map(move |instruction| {
+            let mut text = String::new();
+            formatter.format(&instruction, &mut text);
+            text
+        })
+    }
+
+    /// The length of the instruction at the start of `bytes`, or of as much of it as is there.
+    pub fn instruction_length(self, bytes: &[u8]) -> usize {
+        Decoder::new(self.bits(), bytes, DecoderOptions::NONE).decode().len()
+    }
+
     /// The width of an address.
     pub const fn bits(self) -> u32 {
         match self {
@@ -81,19 +103,6 @@ impl Guest for X86 {
     }
 
     fn disassemble(&self, bytes: &[u8], address: GuestAddress) -> String {
-        let (mut instruction, mut text) = (Instruction::default(), String::new());
-        if decode(&mut self.decoder(bytes, address), &mut instruction).is_err() {
-            return "(bad)".into();
-        }
-        let mut formatter = IntelFormatter::new();
-        let options = formatter.options_mut();
-        options.set_hex_prefix("0x");
-        options.set_hex_suffix("");
-        options.set_uppercase_hex(false);
-        options.set_branch_leading_zeros(false);
-        options.set_show_branch_size(false);
-        options.set_space_after_operand_separator(true);
-        formatter.format(&instruction, &mut text);
-        text
+        self.listing(bytes, address.0).next().unwrap_or_default()
     }
 }

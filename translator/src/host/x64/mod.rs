@@ -3,7 +3,6 @@
 mod assembler;
 pub(crate) mod backend;
 pub(crate) mod cpuid;
-mod disassembly;
 pub(crate) mod escape;
 pub(crate) mod estimate;
 pub mod extended;
@@ -13,11 +12,15 @@ pub mod thread;
 pub(crate) mod x87;
 
 pub(crate) use assembler::{Assembler, Branch, emit};
-pub use disassembly::{disassemble, instruction_length};
 pub(crate) use search::search;
 
 use crate::HostAddress;
 use crate::engine::vcpu::offsets;
+
+/// The instructions of host code at `address`, as text.
+pub fn disassemble(code: &[u8], address: u64) -> impl Iterator<Item = String> {
+    crate::guest::x86::X86::Long.listing(code, address)
+}
 
 /// The size of what [`exit_stub`] emits.
 pub(crate) const STUB_SIZE: usize = 17;

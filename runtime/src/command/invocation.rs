@@ -1,0 +1,141 @@
+//! Turns the options into the settings of a run, and those that last back into options for the next program.
+
+use std::ffi::{CString, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use weft_translator::interp::Dispatch;
+use weft_translator::opt::Passes;
+use weft_translator::{EngineKind, Tiering};
+
+use super::Failure;
+use super::binfmt::Handover;
+use super::options::{DispatchMethod, Engine, Inherited, Part, Run, read_options};
+use crate::linux::root::Root;
+use crate::linux::{InitialStack, Settings};
+use crate::tools::{Escaped, Requests};
+
+/// What the command line asks for.
+pub struct Invocation {
+    pub settings: Settings,
+    pub output: Option<PathBuf>,
+    pub inherited: Option<Inherited>,
+    /// The program to run, as it was named.
+    pub program: OsString,
+    pub arguments: Vec<OsString>,
+    /// Whether `mirror` was asked for by the user, rather than by a weft that is running another program.
+    pub insists_on_mirror: bool,
+}
+
+fn name_of(value: impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+}
+
+impl Run {
+    /// The options that hold for every program that the guest goes on to run.
+    fn lasting_options(&self, weft: OsString) -> Vec<CString> {
+        let flags = [(self.stats, "--stats"), (self.perf_map, "--perf-map"), (self.strace, "--strace")];
+        let disabled = Passes::NAMED.iter().filter(|pass| self.disable_passes.is_some_and(|all| all.contains(pass.1)));
+        let disabled = disabled.map(|pass| pass.0).collect::<Vec<_>>().join(",");
+        let options = flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1.into());
+        let options = options
+            .chain((self.engine != Engine::Auto).then(|| format!("--engine={}", name_of(self.engine))))
+            .chain((self.engine == Engine::Interp).then(|| format!("--dispatch={}", name_of(self.dispatch))))
+            .chain(self.hot_after.map(|runs| format!("--hot-after={runs}")))
+            .chain(self.cache_size.map(|size| format!("--cache-size={size}")))
+            .chain((!disabled.is_empty()).then(|| format!("--disable-passes={disabled}")))
+            .chain(self.log.iter().map(|&part| format!("-d{}", name_of(part))))
+            .map(String::into_bytes)
+            .chain(self.root.iter().map(|root| [b"-L", root.as_os_str().as_bytes()].concat()));
+        [weft.into_vec()].into_iter().chain(options).filter_map(|option| CString::new(option).ok()).collect()
+    }
+
+    fn edit_environment(&self, environment: &mut Vec<OsString>) -> Result<(), Failure> {
+        let name_length = |entry: &[u8]| entry.iter().position(|&byte| byte == b'=').filter(|&length| length > 0);
+        let remove = |environment: &mut Vec<OsString>, name: &[u8]| {
+            environment.retain(|entry| !entry.as_bytes().strip_prefix(name).is_some_and(|rest| rest.starts_with(b"=")));
+        };
+        self.unset.iter().flat_map(|list| pieces(list)).for_each(|name| remove(environment, name));
+        for list in &self.set {
+            // Commas separate variables, as in qemu-user, unless that would leave one with no value.
+            let is_list = pieces(list).all(|entry| name_length(entry).is_some());
+            for entry in if is_list { pieces(list).collect() } else { vec![list.as_bytes()] } {
+                let length = name_length(entry).ok_or_else(|| {
+                    Failure::own(format_args!("-E {}: there is no value; write VAR=VALUE", Escaped(entry)))
+                })?;
+                remove(environment, &entry[..length]);
+                environment.push(OsString::from_vec(entry.into()));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn pieces(list: &OsString) -> impl Iterator<Item = &[u8]> {
+    list.as_bytes().split(|&byte| byte == b',')
+}
+
+/// Takes weft's arguments from `stack`, and makes the changes to its environment that they ask for.
+pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
+    let handover = Handover::take(stack);
+    let mut arguments = std::mem::take(&mut stack.arguments);
+    let weft = arguments.first().cloned().unwrap_or_default();
+    let mut run = match &handover {
+        Some(_) => Run { command: arguments.split_off(1), ..Run::default() },
+        None => read_options(arguments)?,
+    };
+    if run.inherit.is_none() {
+        run.root =
+            run.root.or_else(|| stack.variable("QEMU_LD_PREFIX").filter(|root| !root.is_empty()).map(PathBuf::from));
+        if let Some(root) = &mut run.root {
+            *root = std::fs::canonicalize(&root).ok().filter(|root| root.is_dir()).ok_or_else(|| {
+                Failure::of_file(super::FAILED, root.as_os_str(), "no such folder; check -L or QEMU_LD_PREFIX")
+            })?;
+        }
+    }
+    run.edit_environment(&mut stack.environment)?;
+    let dispatch = match run.dispatch {
+        DispatchMethod::Direct => Dispatch::Direct,
+        DispatchMethod::Indirect => Dispatch::Indirect,
+        DispatchMethod::Switch => Dispatch::Switch,
+    };
+    let [guest_code, bytecode, host_code] =
+        [Part::Guest, Part::Bytecode, Part::Host].map(|part| run.log.contains(&part));
+    let settings = Settings {
+        engine: match run.engine {
+            Engine::Auto => None,
+            Engine::Mirror => Some(EngineKind::Mirror),
+            Engine::Jit => {
+                Some(EngineKind::Jit(run.hot_after.map_or(Tiering::default(), |threshold| Tiering { threshold })))
+            }
+            Engine::Interp => Some(EngineKind::Interp(dispatch)),
+        },
+        passes: Passes::ALL.without(run.disable_passes.unwrap_or(Passes::NONE)),
+        cache_size: run.cache_size,
+        root: run.root.clone().map(Root),
+        reports: Requests {
+            guest_code,
+            bytecode,
+            host_code,
+            system_calls: run.strace,
+            stats: run.stats,
+            perf_map: run.perf_map,
+        },
+        options: if handover.is_some() { Vec::new() } else { run.lasting_options(weft) },
+    };
+    let path_is_separate = run.inherit.is_some() || handover.as_ref().is_some_and(|handover| handover.has_name);
+    let program = if path_is_separate { run.command.remove(0) } else { run.command[0].clone() };
+    if let (Some(name), Some(first)) = (run.name, run.command.first_mut()) {
+        *first = name;
+    }
+    let opened = handover.and_then(|handover| handover.file).map(|program| Inherited { program, report: -1, weft: -1 });
+    Ok(Invocation {
+        insists_on_mirror: run.engine == Engine::Mirror && run.inherit.is_none(),
+        settings,
+        output: run.log_file,
+        inherited: run.inherit.or(opened),
+        program,
+        arguments: run.command,
+    })
+}
