@@ -129,6 +129,12 @@ pub(super) fn general(
             selected.for_each(|(place, address)| step.store(ty, address, operands[2] >> place));
             0
         }
+        Opcode::X87Access => {
+            step.frame.load_x87();
+            // SAFETY: whoever runs the interpreter vouches for the guest's accesses.
+            step.access(|| unsafe { crate::host::x64::x87::access(parameters.immediate as u16, address) })
+                .map(|()| 0)?
+        }
         Opcode::ProbeStore => {
             let last = address.wrapping_add(u64::from(parameters.immediate) - 1);
             step.probe(address);

@@ -5,22 +5,11 @@ use super::{Meaning, Parameters};
 use crate::bytecode::{Opcode, Type};
 
 pub(super) const fn meaning(opcode: Opcode) -> Option<Meaning> {
-    Some(Meaning::Vector(match opcode {
-        Opcode::StringLength => |p, a, _, _| {
-            let ty = element(p.modifier);
-            (0..ty.lanes()).take_while(|&n| lane(ty, a, n) != 0).count() as u128
-        },
-        Opcode::StringCompare => compare,
-        _ => return None,
-    }))
-}
-
-fn element(control: u8) -> Type {
-    if control & 1 != 0 { Type::I16x8 } else { Type::I8x16 }
+    if matches!(opcode, Opcode::StringCompare) { Some(Meaning::Vector(compare)) } else { None }
 }
 
 fn compare(Parameters { modifier: control, .. }: Parameters, a: u128, b: u128, lengths: u128) -> u128 {
-    let ty = element(control);
+    let ty = if control & 1 != 0 { Type::I16x8 } else { Type::I8x16 };
     let size = ty.lanes() as usize;
     let [pattern, text] = [a, b].map(|vector| {
         let read = |n| if control & 2 != 0 { signed_lane(ty, vector, n) } else { lane(ty, vector, n) as i64 };

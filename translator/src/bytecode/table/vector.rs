@@ -143,8 +143,6 @@ macro_rules! vector_rows {
         SlidingDifferences = sliding_differences(a: Vector, b: Vector, control: Small) -> Vector, PURE;
         /// The smallest unsigned 16-bit lane, then its index, then zeros, as `phminposuw`.
         MinPosition = min_position(a: Vector) -> Vector, PURE;
-        /// The number of elements before the first zero one: bytes, or 16-bit lanes if bit 0 of `control` is set.
-        StringLength = string_length(a: Vector, control: Small) -> Int, PURE;
         /// The bit mask that SSE 4.2's string comparisons call IntRes2, for the low six bits of `control`. The low byte
         /// of `lengths` counts the valid elements of `a`, and the next byte those of `b`.
         StringCompare = string_compare(a: Vector, b: Vector, lengths: Int, control: Small) -> Int, PURE;

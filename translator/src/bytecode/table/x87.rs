@@ -5,10 +5,14 @@
 
 macro_rules! x87_rows {
     ([$next:ident $($families:ident)*] $($rows:tt)*) => { $next! { [$($families)*] $($rows)*
-        /// Runs the x87 instruction whose opcode byte (0xd8 to 0xdf) and ModRM byte are the high and low bytes of
-        /// `encoding`. A memory form, of which only the ModRM's `reg` field counts, works on a buffer that starts as
-        /// `memory` and is the result. Not for `fnstsw ax`, environment and state images, or the forms of `x87_flags`.
-        X87 = x87(memory: Vector, encoding: Immediate) -> Vector, WRITES | FAULTS;
+        /// Runs the x87 instruction on registers whose opcode byte (0xd8 to 0xdf) and ModRM byte are the high and low
+        /// bytes of `encoding`. Not for `fnstsw ax` or the forms of `x87_flags`.
+        X87 = x87(encoding: Immediate), WRITES | FAULTS;
+        /// As `x87`, for a form that loads or stores `bytes` bytes at `address`. Only the ModRM's `reg` field counts.
+        /// Not for environment and state images.
+        X87Access = x87_access(address: Int, bytes: Small, encoding: Immediate), WRITES | STORES | FAULTS;
+        /// The status word.
+        X87Status = x87_status() -> Int, READS;
         /// As `x87`, for `fcmov`, `fcomi` and `fucomi` and their popping forms: takes a flags word and gives the new one.
         X87Flags = x87_flags(flags: Int, encoding: Immediate) -> Int, WRITES | FAULTS;
         /// Only checks for a pending exception, as `fwait`.

@@ -84,21 +84,26 @@ pub(crate) fn waits(encoding: u16) -> bool {
     !stores_word && !(0xdbe0..=0xdbe4).contains(&encoding)
 }
 
+fn status() -> u16 {
+    let status;
+    // SAFETY: this only reads the status word.
+    unsafe { asm!("fnstsw ax", out("ax") status, options(nostack, nomem, preserves_flags)) };
+    status
+}
+
 /// Fails where a waiting instruction would raise the host's own SIGFPE.
 fn wait() -> Result<(), Trap> {
     const ERROR_SUMMARY: u16 = 0x80;
-    let status: u16;
-    // SAFETY: this only reads the status word.
-    unsafe { asm!("fnstsw ax", out("ax") status, options(nostack, nomem, preserves_flags)) };
-    if status & ERROR_SUMMARY == 0 { Ok(()) } else { Err(Trap::X87) }
+    if status() & ERROR_SUMMARY == 0 { Ok(()) } else { Err(Trap::X87) }
 }
 
-/// Runs a stub on a memory operand and a flags word, and gives both back.
-fn call(stub: &Stub, memory: u128, flags: u64) -> (u128, u64) {
-    // No x87 instruction reaches beyond 108 bytes.
-    let mut buffer = [memory, 0, 0, 0, 0, 0, 0];
+/// Runs a stub on a flags word, and gives the new one.
+///
+/// # Safety
+/// If the stub has a memory operand, `memory` must be valid for it, or a fault there must be handled.
+unsafe fn call(stub: &Stub, memory: *mut u64, flags: u64) -> u64 {
     let mut word = flags & crate::cpu::flag::ALL;
-    // SAFETY: a stub touches only the x87 unit, the arithmetic flags, `ax` and the buffer.
+    // SAFETY: a stub touches only the x87 unit, the arithmetic flags, `ax` and its operand.
     unsafe {
         asm!(
             "add al, 0x7f",
@@ -107,20 +112,49 @@ fn call(stub: &Stub, memory: u128, flags: u64) -> (u128, u64) {
             "lahf",
             "seto al",
             in(reg) stub,
-            in("rdi") &mut buffer,
+            in("rdi") memory,
             inout("rax") word,
         );
     }
-    (buffer[0], word)
+    word
 }
 
-fn instruction(encoding: u16, memory: u128, flags: u64) -> Result<(u128, u64), Trap> {
+/// Runs the instruction on registers that has this `encoding`.
+fn instruction(encoding: u16, flags: u64) -> Result<u64, Trap> {
     if waits(encoding) {
         wait()?;
     }
     let [opcode, modrm] = encoding.to_be_bytes().map(usize::from);
-    let form = if modrm >= 0xc0 { modrm - 0xc0 } else { 64 + (modrm >> 3 & 7) };
-    Ok(call(&weft_x87_stubs[opcode & 7][form], memory, flags))
+    // SAFETY: the first 64 forms have no memory operand.
+    Ok(unsafe { call(&weft_x87_stubs[opcode & 7][modrm & 63], std::ptr::null_mut(), flags) })
+}
+
+/// Runs [`Opcode::X87Access`], between [`load`] and [`unload`].
+///
+/// # Safety
+/// The bytes at `address` must be the guest's, and a fault must be handled.
+pub(crate) unsafe fn access(encoding: u16, address: u64) -> Result<(), Trap> {
+    if waits(encoding) {
+        wait()?;
+    }
+    let [opcode, modrm] = encoding.to_be_bytes().map(usize::from);
+    // SAFETY: the caller vouches for the address.
+    unsafe {
+        call(
+            &weft_x87_stubs[opcode & 7][64 + (modrm >> 3 & 7)],
+            std::ptr::with_exposed_provenance_mut(address as usize),
+            0,
+        )
+    };
+    Ok(())
+}
+
+/// Moves an MMX register from `value`, or to it if `reads`.
+fn move_mmx(reads: bool, register: usize, mut value: u64) -> Result<u128, Trap> {
+    wait()?;
+    // SAFETY: the operand has eight bytes.
+    unsafe { call(&weft_mmx_stubs[usize::from(reads)][register], &raw mut value, 0) };
+    Ok(value.into())
 }
 
 fn tags() -> u16 {
@@ -134,12 +168,11 @@ fn tags() -> u16 {
 pub(crate) fn run(opcode: Opcode, parameters: Parameters, operand: u128, image: &mut X87State) -> Result<u128, Trap> {
     let (encoding, number) = (parameters.immediate as u16, usize::from(parameters.modifier));
     match opcode {
-        Opcode::X87 => return Ok(instruction(encoding, operand, 0)?.0),
-        Opcode::X87Flags => return Ok(instruction(encoding, 0, operand as u64)?.1.into()),
+        Opcode::X87 | Opcode::X87Flags => return Ok(instruction(encoding, operand as u64)?.into()),
+        Opcode::X87Status => return Ok(status().into()),
         Opcode::X87Tags => return Ok(tags().into()),
         Opcode::X87GetImage => return Ok(u128::from_le_bytes(image.0.as_chunks().0[number])),
-        Opcode::MmxGet => return wait().map(|()| call(&weft_mmx_stubs[1][number], 0, 0).0),
-        Opcode::MmxSet => _ = wait().map(|()| call(&weft_mmx_stubs[0][number], operand, 0))?,
+        Opcode::MmxGet | Opcode::MmxSet => return move_mmx(opcode == Opcode::MmxGet, number, operand as u64),
         Opcode::X87SetImage => image.0.as_chunks_mut().0[number] = operand.to_le_bytes(),
         Opcode::X87Wait => wait()?,
         Opcode::X87Save => save(image),

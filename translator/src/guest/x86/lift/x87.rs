@@ -1,13 +1,13 @@
-//! The x87 instructions. The coprocessor does the work, so lifting only moves memory operands and flags to and fro.
+//! The x87 instructions. The coprocessor does the work, so lifting only passes on addresses and flags.
 
 use iced_x86::Mnemonic::*;
+use iced_x86::OpKind;
 
 use super::{Lifted, Lifter};
 use crate::bytecode::Type::{self, *};
 use crate::bytecode::{Address, Int, Vector};
 use crate::guest::x86::state::RAX;
 
-const FNSTSW_TO_MEMORY: u16 = 0xdd38;
 const FNINIT: u16 = 0xdbe3;
 /// The exception masks in the control word.
 const ALL_MASKED: u128 = 0x3f;
@@ -23,28 +23,18 @@ impl Lifter<'_, '_> {
             return Some(());
         }
         let encoding = self.x87_encoding()?;
-        let nothing = self.vector(0);
         match self.mnemonic {
             Fcmovb | Fcmove | Fcmovbe | Fcmovu | Fcmovnb | Fcmovne | Fcmovnbe | Fcmovnu => {
                 self.x87_flags(self.flags(), encoding);
             }
             Fcomi | Fcomip | Fucomi | Fucomip => self.set_flags(self.x87_flags(0, encoding)),
-            Fnstsw if self.is_register(0) => {
-                self.write_register(I16, RAX, self.extract_lane(I16x8, self.x87(nothing, FNSTSW_TO_MEMORY), 0));
-            }
-            Fnstsw | Fnstcw => self.store_vector(I16, self.address(), self.x87(nothing, encoding)),
+            Fnstsw if self.is_register(0) => self.write_register(I16, RAX, self.x87_status()),
             Fnstenv | Fnsave => self.store_environment(),
             Fldenv | Frstor => self.load_environment(),
-            _ if !self.instruction.op_kinds().any(|kind| kind == iced_x86::OpKind::Memory) => {
-                self.x87(nothing, encoding);
+            _ if self.instruction.op_kinds().any(|kind| kind == OpKind::Memory) => {
+                self.x87_access(self.address_of(self.address()), self.memory_bytes(), encoding);
             }
-            Fst | Fstp | Fist | Fistp | Fisttp | Fbstp => {
-                // A pop cannot be undone, and an unmasked exception leaves memory as it was.
-                let (address, bytes) = (self.address(), self.memory_bytes());
-                self.probe_store(self.address_of(address), bytes);
-                self.store_x87_operand(address, bytes, self.x87(self.load_x87_operand(address, bytes), encoding));
-            }
-            _ => _ = self.x87(self.load_x87_operand(self.address(), self.memory_bytes()), encoding),
+            _ => self.x87(encoding),
         }
         Some(())
     }
@@ -59,16 +49,13 @@ impl Lifter<'_, '_> {
         }
     }
 
-    fn load_x87_operand(&self, address: Address, bytes: usize) -> Vector {
-        let low = self.load_vector(Type::of_bytes(bytes.min(8)), address);
-        if bytes == EXTENDED_BYTES { self.insert_lane(I16x8, low, self.load(I16, address.plus(8)), 4) } else { low }
+    fn load_extended(&self, address: Address) -> Vector {
+        self.insert_lane(I16x8, self.load_vector(I64, address), self.load(I16, address.plus(8)), 4)
     }
 
-    fn store_x87_operand(&self, address: Address, bytes: usize, value: Vector) {
-        self.store_vector(Type::of_bytes(bytes.min(8)), address, value);
-        if bytes == EXTENDED_BYTES {
-            self.store(I16, address.plus(8), self.extract_lane(I16x8, value, 4));
-        }
+    fn store_extended(&self, address: Address, value: Vector) {
+        self.store_vector(I64, address, value);
+        self.store(I16, address.plus(8), self.extract_lane(I16x8, value, 4));
     }
 
     /// The type of the seven fields of an environment, and whether the registers follow them.
@@ -98,9 +85,9 @@ impl Lifter<'_, '_> {
         if with_registers {
             for register in 0..8 {
                 let value = self.x87_get_image(FIRST_REGISTER_PART + register);
-                self.store_x87_operand(Self::saved_register(address, field, register), EXTENDED_BYTES, value);
+                self.store_extended(Self::saved_register(address, field, register), value);
             }
-            self.x87(0_u128, FNINIT);
+            self.x87(FNINIT);
         } else {
             self.x87_set_image(self.vector_or(head, ALL_MASKED), 0);
             self.x87_restore();
@@ -113,8 +100,7 @@ impl Lifter<'_, '_> {
         let fields: [Int; 7] =
             std::array::from_fn(|index| self.load(field, address.plus(index as i64 * i64::from(field.bytes()))));
         let [control, status, tags, ..] = fields;
-        let load_register =
-            |register| self.load_x87_operand(Self::saved_register(address, field, register), EXTENDED_BYTES);
+        let load_register = |register| self.load_extended(Self::saved_register(address, field, register));
         let registers: Option<[Vector; 8]> = with_registers.then(|| std::array::from_fn(load_register));
         // The image has one bit for each register, set unless both bits of its tag are.
         let in_use = self.gather_bits(I32, self.not(I32, self.and(I32, tags, self.shift_right(I32, tags, 1))), 0x5555);

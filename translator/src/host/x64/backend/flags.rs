@@ -295,6 +295,15 @@ impl Emitter<'_> {
                 return;
             }
         };
+        if a == Value::ZERO {
+            let word = self.writable(b);
+            self.code.alu_with(Alu::And, Type::I32, word, 1);
+            if replaced > 1 {
+                self.code.shift(Shift::Shl, Type::I32, word, replaced.ilog2());
+            }
+            self.define(word);
+            return;
+        }
         let word = self.writable(a);
         match self.block.int_constant(b) {
             Some(bit) if bit & 1 == 0 => self.code.alu_with(Alu::And, Type::I32, word, !replaced as i32),

@@ -1,10 +1,10 @@
 //! Ops without inline code, which Rust runs through one routine that keeps every register, and the x87 unit.
 
 use super::Emitter;
-use super::encode::{Alu, Label, Reg, Rm, Source, extension};
+use super::encode::{Alu, Label, RAX, Reg, Rm, Source, extension};
 use super::state::{Request, field};
 use crate::Trap;
-use crate::bytecode::{Class, Condition, Op, Opcode, Type};
+use crate::bytecode::{Address, Class, Condition, Int, Op, Opcode, Type};
 use crate::host::x64::Branch;
 
 const RESULT: Rm = field!(jit.operands);
@@ -64,8 +64,19 @@ impl Emitter<'_> {
     /// Emits `op` if it uses the x87 unit.
     pub fn x87(&mut self, op: &Op) -> bool {
         use Opcode::*;
-        if !matches!(op.opcode, X87 | X87Flags | X87Wait | X87Tags | X87Save | X87Restore | MmxGet | MmxSet | MmxEmpty)
-        {
+        if !matches!(
+            op.opcode,
+            X87 | X87Access
+                | X87Status
+                | X87Flags
+                | X87Wait
+                | X87Tags
+                | X87Save
+                | X87Restore
+                | MmxGet
+                | MmxSet
+                | MmxEmpty
+        ) {
             return false;
         }
         if !std::mem::replace(&mut self.has_x87, true) {
@@ -75,23 +86,18 @@ impl Emitter<'_> {
             self.repair(slow, &Op::NOP, [None; 3], None);
         }
         let ([opcode, modrm], operand) = ((op.immediate as u16).to_be_bytes(), op.operands[0]);
-        let (mmx, is_used) = (extension(op.modifier), self.plans[self.current].uses > 0);
+        let mmx = extension(op.modifier);
         match op.opcode {
-            X87 if modrm >= 0xc0 => {
-                self.code.bytes(&[opcode, modrm]);
-                if is_used {
-                    let (operand, result) = (self.rm(operand), self.target(Class::Vector));
-                    self.code.copy(result, operand);
-                }
+            X87 => self.code.bytes(&[opcode, modrm]),
+            X87Access => {
+                let memory = self.address(Address::at(Int(operand)));
+                self.code.plain(Type::I32, opcode.into(), extension(modrm >> 3), memory);
             }
-            X87 => {
-                let operand = self.register(operand);
-                self.code.save(RESULT, operand);
-                self.code.plain(Type::I32, opcode.into(), extension(modrm >> 3 & 7), RESULT);
-                if is_used {
-                    let result = self.target(Class::Vector);
-                    self.code.copy(result, RESULT);
-                }
+            X87Status => {
+                self.claim(&[RAX]);
+                self.code.bytes(&[0xdf, 0xe0]); // fnstsw ax
+                self.code.zero_extend(Type::I16, RAX, RAX);
+                self.define(RAX);
             }
             X87Flags => self.with_host_flags(operand, &[opcode, modrm]),
             X87Wait => self.code.byte(0x9b),

@@ -3,7 +3,7 @@
 use std::arch::is_x86_feature_detected;
 
 use super::Emitter;
-use super::encode::{Reg, Rm, UNUSED, VMOVD_IN, VMOVD_OUT, Vex, XMM0, extension, vex};
+use super::encode::{RAX, RDX, Reg, Rm, Shift, UNUSED, VMOVD_IN, VMOVD_OUT, Vex, XMM0, extension, vex};
 use crate::bytecode::Type::*;
 use crate::bytecode::{Class, Op, Opcode, Type, Value};
 
@@ -175,6 +175,7 @@ impl Emitter<'_> {
                 self.code.vex(vex(0x66, 0x0f38df), result, state, no_key); // vaesdeclast
                 self.code.vex(vex(0x66, 0x0f38dc), result, result, no_key); // vaesenc
             }
+            StringCompare => self.compare_strings(op),
             VectorSelect => self.vector_select(op.operands),
             BlendBySign => {
                 let Some(blend) = by_lane(ty, [0x0f3a4c, 0, 0x0f3a4a, 0x0f3a4b]) else { return false };
@@ -218,6 +219,20 @@ impl Emitter<'_> {
             self.code.vex(by_vector, result, a, counts);
         }
         true
+    }
+
+    fn compare_strings(&mut self, op: &Op) {
+        let [a, b, lengths] = op.operands;
+        self.claim(&[RAX, RDX, XMM0]);
+        self.fetch(RAX, lengths);
+        self.code.zero_extend(I16, RDX, RAX);
+        self.code.shift(Shift::Shr, I32, RDX, 8);
+        self.code.zero_extend(I8, RAX, RAX);
+        let (a, b) = (self.register(a), self.rm(b));
+        self.code.vex_flags(vex(0x66, 0x0f3a60), a, UNUSED, b); // vpcmpestrm
+        self.code.immediate(I8, (op.modifier & 0x3f).into());
+        self.code.vex(VMOVD_OUT, XMM0, UNUSED, RAX);
+        self.define(RAX);
     }
 
     /// The SHA instructions have no VEX forms, so they work in place.

@@ -29,11 +29,17 @@ impl Lifter<'_, '_> {
         if self.imm8() & 1 == 0 { I8x16 } else { I16x8 }
     }
 
+    /// The number of elements before the first that is zero.
+    fn implicit_length(&self, text: Vector) -> Int {
+        let zeros = self.sign_mask(I8x16, self.vector_equal(self.text_elements(), text, 0_u128));
+        self.shift_right(I32, self.trailing_zeros(I32, self.or(I32, zeros, 1 << 16)), self.imm8() & 1)
+    }
+
     /// Sets the flags and gives the mask of matches. The lengths are in registers of type `explicit`, or implicit.
     fn compare_strings(&self, explicit: Option<Type>) -> Int {
         let (a, b, elements) = (self.low(0), self.low(1), self.text_elements().lanes());
         let length = |text: Vector, register| {
-            let Some(ty) = explicit else { return self.string_length(text, self.imm8() & 1) };
+            let Some(ty) = explicit else { return self.implicit_length(text) };
             let given = self.get(register);
             let size = self.select(ty, self.compare(ty, Condition::Less, given, 0), self.neg(ty, given), given);
             self.select(ty, self.compare(ty, Condition::Below, size, elements), size, elements)
