@@ -80,7 +80,7 @@ impl Engine {
         Self { name, translator, vcpu }
     }
 
-    /// Every engine, set up for `guest`. `WEFT_DIFFERENTIAL_ENGINE` can name just one.
+    /// Every engine, set up for `guest`. `WEFT_DIFFERENTIAL_ENGINE` can name some, with commas between them.
     pub fn all(guest: &'static dyn Guest) -> Vec<Self> {
         let kinds = [
             ("interp-unoptimized", EngineKind::Interp(Dispatch::Switch), Passes::NONE),
@@ -91,7 +91,9 @@ impl Engine {
             ("jit-hot", EngineKind::Jit(Tiering { threshold: 0 }), Passes::ALL),
         ];
         let only = std::env::var("WEFT_DIFFERENTIAL_ENGINE").ok();
-        let chosen = kinds.into_iter().filter(|(name, ..)| only.as_ref().is_none_or(|only| only == name));
+        let chosen = kinds
+            .into_iter()
+            .filter(|(name, ..)| only.as_ref().is_none_or(|only| only.split(',').any(|one| one == *name)));
         let engines: Vec<_> = chosen.map(|(name, kind, passes)| Self::new(name, kind, guest, passes)).collect();
         assert!(!engines.is_empty(), "there is no engine named {only:?}");
         engines

@@ -8,7 +8,7 @@
 //! | `WEFT_DIFFERENTIAL_CASES` | Cases for each form |
 //! | `WEFT_DIFFERENTIAL_BLOCKS` | Blocks for each mode |
 //! | `WEFT_DIFFERENTIAL_SEED` | The seed |
-//! | `WEFT_DIFFERENTIAL_ENGINE` | Only this engine |
+//! | `WEFT_DIFFERENTIAL_ENGINE` | Only these engines, such as `interp,jit-cold,jit-hot` |
 //! | `WEFT_DIFFERENTIAL_ONLY` | Only the forms whose iced-x86 name contains this |
 
 mod directed;
