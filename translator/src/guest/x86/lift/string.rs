@@ -113,6 +113,10 @@ impl Lifter<'_, '_> {
     fn in_bulk(&self, shape: Shape) {
         let Shape { element, pointer, down, .. } = shape;
         let count = self.extended(pointer, self.get(RCX));
+        // With nothing to do, narrow registers keep their upper halves.
+        if pointer != self.pointer_type() {
+            self.exit_if_compare(pointer, Condition::Equal, count, 0, self.next());
+        }
         // The ops take the sign as the direction. A count that large ends in a fault, however it is cut.
         let positive = match pointer {
             I64 => self.select(I64, self.compare(I64, Condition::Less, count, 0), i32::MAX >> 1, count),
