@@ -108,3 +108,30 @@ impl Op {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::GuestAddress;
+    use crate::bytecode::{Builder, FloatRules, Int, Vector};
+
+    /// What is wrong with a block of one instruction.
+    fn problem(build: impl FnOnce(&Builder<'_>)) -> &'static str {
+        let mut block = Block::default();
+        let b = Builder::new(&mut block, GuestAddress(0), FloatRules::Sse);
+        b.instruction(GuestAddress(0), 1);
+        build(&b);
+        b.jump(GuestAddress(1));
+        block.verify().unwrap_err().problem
+    }
+
+    #[test]
+    fn each_kind_of_mistake_is_named() {
+        assert!(problem(|b| b.jump(GuestAddress(1))).contains("last op"));
+        assert!(problem(|b| _ = b.add(Type::F32, 1, 2)).contains("type"));
+        assert!(problem(|b| b.set(0, Int(Value::of_op(1)))).contains("before its definition"));
+        assert!(problem(|b| b.set_vector(0, Vector(b.get(0).0))).contains("wrong class"));
+        assert!(problem(|b| _ = b.get_vector(VECTOR_REGISTERS)).contains("register"));
+        assert!(problem(|b| _ = b.extract_lane(Type::I32x4, b.get_vector(0), 4)).contains("out of range"));
+    }
+}

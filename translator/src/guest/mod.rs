@@ -1,6 +1,8 @@
 //! The guest instruction sets, and the one loop that lifts any of them to bytecode.
 
 pub mod aarch64;
+#[cfg(test)]
+mod tests;
 pub mod x86;
 
 use crate::bytecode::{Block, Builder, Class, Effects, FloatRules};
