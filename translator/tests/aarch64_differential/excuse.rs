@@ -5,7 +5,7 @@ use weft_translator::bytecode::environment::DENORMAL;
 use weft_translator::cpu::{FLAGS, flag};
 use weft_translator::guest::aarch64::state::{ADDRESS_MASK, CHANGED_CODE, EXCLUSIVE_ADDRESS};
 
-use crate::generate::{Case, START, class_name};
+use crate::generate::{COUNTER, Case, START, class_name};
 use crate::support::{DATA, DATA_SIZE, End, READ_ONLY, State};
 
 /// Whether `word` is an `mrs` of a register that describes the processor, or of the clock.
@@ -67,9 +67,10 @@ pub fn excuse(case: &Case, expected: &State, address: u64, found: &mut State) ->
         return Some("QEMU 7.2 extends a half-precision fcvtzs");
     }
     let is_store_exclusive = class_name(stopped_at) == "atomic::exclusive" && stopped_at >> 22 & 1 == 0;
+    let stop = |state: &State| (state.end, state.cpu.pc, state.cpu.ints[COUNTER as usize]);
     if is_store_exclusive
         && matches!(found.end, End::Fault(_) | End::Trap(Trap::Misaligned))
-        && (found.end != expected.end || found.cpu.pc != expected.cpu.pc)
+        && stop(found) != stop(expected)
     {
         *found = expected.clone();
         return Some("a store-exclusive that must fail may still fault");

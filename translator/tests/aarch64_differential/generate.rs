@@ -19,7 +19,7 @@ pub const BRK: u32 = 0xd420_0000;
 
 /// In a block, the registers that hold pointers and the count of the loop. Only write-back and the loop change them.
 const POINTERS: [u32; 3] = [25, 26, SP as u32];
-const COUNTER: u32 = 27;
+pub const COUNTER: u32 = 27;
 /// In a block, the register that holds the address of a breakpoint.
 const TARGET: u32 = 28;
 

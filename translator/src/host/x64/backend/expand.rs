@@ -23,6 +23,7 @@ pub(crate) fn may_expand(op: &Op) -> bool {
         SignMask | BlendBySign => op.ty == I16x8,
         AddSaturateUnsigned | SubSaturateUnsigned => op.ty == I32x4,
         GreaterUnsigned | NarrowUnsigned => true,
+        FloatToLanes if op.ty == F32x4 => !op.conversion().signed && op.conversion().fraction_bits == 0,
         FloatToLanes | LanesToFloat => op.ty != F32x4,
         _ => op.ty == F32x2 && op.opcode != FloatConvert,
     }
@@ -107,14 +108,14 @@ pub(crate) fn expand(b: &Builder<'_>, op: &Op) -> Option<Value> {
             for (operand, class) in wide.operands.iter_mut().zip(op.opcode.row().operands) {
                 *operand = class.map_or(*operand, |_| b.zip_low(I64x2, Vector(*operand), Vector(*operand)).0);
             }
-            b.keep_low(I64, Vector(b.push(wide)))
+            b.keep_low(I64, Vector(expand(b, &wide).unwrap_or_else(|| b.push(wide))))
         }
         _ => return None,
     };
     Some(result.0)
 }
 
-/// Converts scalars and 64-bit lanes, which the host does only through its general registers.
+/// Converts scalars, 64-bit lanes and unsigned ones, which the host does only through its general registers.
 fn convert_by_lane(b: &Builder<'_>, op: &Op) -> Option<Value> {
     let (conversion @ Conversion { other, .. }, [x, rest, _]) = (op.conversion(), op.operands.map(Vector));
     let (lane, lanes) = (op.ty.lane(), op.ty.int_lanes());
@@ -128,7 +129,13 @@ fn convert_by_lane(b: &Builder<'_>, op: &Op) -> Option<Value> {
             b.vector_from_int(other, b.float_to_int(lane, source, conversion))
         }
     };
-    Some(if op.ty == F64x2 { b.zip_low(I64x2, convert(0), convert(1)) } else { convert(0) }.0)
+    let pair = |first| b.zip_low(lanes, convert(first), convert(first + 1));
+    let all = match op.ty {
+        F32x4 => b.zip_low(I64x2, pair(0), pair(2)),
+        F64x2 => pair(0),
+        _ => convert(0),
+    };
+    Some(all.0)
 }
 
 /// Accesses narrow lanes one by one.

@@ -5,7 +5,7 @@ use std::arch::is_x86_feature_detected;
 use super::expand::expand;
 use crate::bytecode::Type::*;
 use crate::bytecode::option::{ROUND, SATURATE, SIGNED};
-use crate::bytecode::{Builder, Conversion, Int, Negate, Op, Opcode, Polynomial, Type, Value, Vector};
+use crate::bytecode::{Builder, Conversion, Int, Negate, Op, Opcode, Polynomial, Rounding, Type, Value, Vector};
 
 /// Whether [`expand_neon`] is for `op`.
 #[inline]
@@ -23,6 +23,10 @@ pub(super) fn is_neon(op: &Op) -> bool {
         LanesToFloat => {
             let Conversion { other, signed, fraction_bits, .. } = op.conversion();
             op.ty == F32x4 && other == I32 && (!signed || fraction_bits != 0)
+        }
+        FloatToLanes => {
+            let Conversion { signed, rounding, fraction_bits, .. } = op.conversion();
+            op.ty == F32x4 && signed && fraction_bits == 0 && (rounding as u8) < Rounding::Zero as u8
         }
         _ => false,
     }
@@ -75,6 +79,11 @@ pub(super) fn expand_neon(b: &Builder<'_>, op: &Op) -> Option<Value> {
         }
         Crc32 => return Some(checksum(b, ty, Int(x.0), Int(y.0)).0),
         IntToFloat | LanesToFloat => to_float(b, op)?,
+        // A number that is out of range is whole already, so rounding it first raises no other exception.
+        FloatToLanes => {
+            let whole = b.float_round_exact(ty, x, 0, op.conversion().rounding);
+            b.float_to_lanes(ty, whole, Conversion { rounding: Rounding::Zero, ..op.conversion() })
+        }
         _ => return None,
     };
     Some(result.0)
@@ -156,7 +165,7 @@ fn to_float(b: &Builder<'_>, op: &Op) -> Option<Vector> {
     };
     let unscaled = if op.opcode == Opcode::IntToFloat || conversion.signed {
         Vector(b.push(Op { immediate: whole.to_bits(), ..*op }))
-    } else if conversion.rounding == crate::bytecode::Rounding::Current {
+    } else if conversion.rounding == Rounding::Current {
         let halves = [b.vector_shift_right(I32x4, x, 16), b.vector_and(x, b.repeated(I32, 0xffff))];
         let [high, low] = halves.map(|half| b.lanes_to_float(ty, half, 0, Conversion { signed: true, ..whole }));
         b.float_mul_add(ty, high, power(16), low, Negate::Neither)
