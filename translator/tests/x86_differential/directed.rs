@@ -1,4 +1,4 @@
-//! What the processor cannot be asked: system calls, instructions that weft refuses, and bytes that are no code.
+//! Fixed cases: system calls, instructions that weft refuses, bytes that are no code, and what only long runs meet.
 
 use weft_translator::bytecode::Block;
 use weft_translator::cpu::{FLAGS, flag};
@@ -89,6 +89,18 @@ fn an_instruction_that_runs_off_the_code_faults_on_the_next_page() {
         &code,
         |cpu| cpu.pc.0 = last - 2,
         |after| assert_eq!((after.end, after.cpu.pc.0), (End::Fault(last + 1), last)),
+    );
+}
+
+#[test]
+fn a_shift_can_feed_a_sum_whose_flags_are_read() {
+    // shl ebp, 2; add ebp, -0x62; setl cl; xor eax, eax
+    let code = [0xc1, 0xe5, 0x02, 0x83, 0xc5, 0x9e, 0x0f, 0x9c, 0xc1, 0x31, 0xc0];
+    run(
+        X86::Long,
+        &code,
+        |cpu| cpu.ints[RBP] = 1,
+        |after| assert_eq!([after.cpu.ints[RBP], after.cpu.ints[RCX]], [0xffff_ffa2, 1]),
     );
 }
 

@@ -23,6 +23,7 @@ mod unspecified;
 mod values;
 
 use std::fmt::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::MutexGuard;
 
 use fastrand::Rng;
@@ -67,7 +68,8 @@ impl Tester {
     fn check(&mut self, name: impl std::fmt::Debug, case: &Case) -> bool {
         self.memory.code().copy_from_slice(&case.code);
         let native = native::run(self.mode, &mut self.memory, &case.before);
-        if unspecified::is_optional_fault(case, &native) {
+        // Only AMD's processors accept a bit above the sixteenth of MXCSR.
+        if unspecified::is_optional_fault(case, &native) || native.cpu.float_environment > 0xffff {
             return true;
         }
         self.cases += 1;
@@ -76,7 +78,9 @@ impl Tester {
         let precise = self.cases & 4 == 0;
         for engine in &mut self.engines {
             engine.set_precise_faults(precise);
-            let mut found = engine.run(&mut self.memory, &case.before);
+            let run = AssertUnwindSafe(|| engine.run(&mut self.memory, &case.before));
+            let mut found =
+                catch_unwind(run).unwrap_or_else(|_| panic!("in {name:?}:\n{}", describe(case, native.end)));
             unspecified::excuse(case, &native, &mut found, precise);
             let differences = found.differences(&native, &case.before, &self.mode);
             if !differences.is_empty() {

@@ -122,7 +122,7 @@ impl Emitter<'_> {
             {
                 self.plans[index].hint = guest as u8;
             }
-            self.use_operands(op, at, is_deferred && plan.roles & role::RARE != 0 || is_deferred && plan.uses > 1);
+            self.use_operands(op, at, is_deferred && (plan.roles & role::RARE != 0 || plan.uses > 1));
             if !is_deferred || effects != Effects::PURE {
                 next_code = here;
             }
@@ -271,7 +271,9 @@ impl Emitter<'_> {
                 let other = user.operands[usize::from(user.operands[0] == Value::of_op(self.current))];
                 let other_is_shift = self.block.definition(other).is_some_and(|other| other.opcode == ShiftLeft);
                 let count = self.block.int_constant(op.operands[1]);
-                user.ty == op.ty && !other_is_shift && matches!(count, Some(1..=3))
+                // A sum that must be a subtraction, for the sake of its flags, cannot scale.
+                let can_scale = !self.plans[usize::from(plan.user)].is_variant;
+                user.ty == op.ty && can_scale && !other_is_shift && matches!(count, Some(1..=3))
             }
             _ => false,
         }
