@@ -4,7 +4,6 @@
 //! never fills a hole that the guest has made and means to use.
 
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{Outcome, Sysno, system_call};
@@ -15,7 +14,8 @@ pub const HUGE_PAGE: u64 = 2 << 20;
 const DISTANCE: u64 = 256 << 30;
 
 static USED: AtomicU64 = AtomicU64::new(0);
-static CACHE: OnceLock<Range<u64>> = OnceLock::new();
+/// The start of the code cache, of the part that it has given up and of the rest, and its end.
+static CACHE: [AtomicU64; 4] = [const { AtomicU64::new(0) }; _];
 
 unsafe extern "C" {
     static __ehdr_start: u8;
@@ -39,22 +39,25 @@ pub fn map(size: u64) -> Outcome {
     unsafe { system_call(Sysno::mmap, [hint, size, protection, flags, u64::MAX, 0]) }
 }
 
-/// Records where the code cache is.
-pub fn set_cache(extent: Range<u64>) {
-    CACHE.get_or_init(|| extent);
+/// Records where the code cache is, but for a `hole` in it.
+pub fn set_cache(extent: Range<u64>, hole: Range<u64>) {
+    for (slot, bound) in CACHE.iter().zip([extent.start, hole.start, hole.end, extent.end]) {
+        slot.store(bound, Ordering::Relaxed);
+    }
 }
 
 /// All of weft's addresses, in order.
-pub fn ranges() -> [Range<u64>; 3] {
+pub fn ranges() -> [Range<u64>; 4] {
     let area = area_start()..area_start().saturating_add(USED.load(Ordering::Relaxed));
-    let mut ranges = [image(), area, CACHE.get().cloned().unwrap_or(0..0)];
+    let [start, hole_start, hole_end, end] = CACHE.each_ref().map(|bound| bound.load(Ordering::Relaxed));
+    let mut ranges = [image(), area, start..hole_start, hole_end..end];
     ranges.sort_unstable_by_key(|range| range.start);
     ranges
 }
 
 /// Whether any of `range` is weft's.
 pub fn overlaps(range: &Range<u64>) -> bool {
-    ranges().iter().any(|own| own.start < range.end && range.start < own.end)
+    ranges().iter().any(|own| own.start.max(range.start) < own.end.min(range.end))
 }
 
 /// The parts of `range` that are not weft's.

@@ -128,7 +128,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
     let memory = Memory::new(Tools::new(settings.reports, program.main.image.isa, &hidden), may_execute);
     let translator = Translator::new(config, memory).map_err(LaunchError::Cache)?;
     let mut locked = translator.lock();
-    own::set_cache(locked.extent());
+    own::set_cache(locked.extent(), locked.extent().end..locked.extent().end);
     locked.set_precise_faults(false);
     let memory = locked.memory();
 
@@ -246,6 +246,15 @@ fn c_string(path: PathBuf) -> CString {
 impl Process {
     pub fn host_protection(&self, protection: i32) -> i32 {
         host_protection(protection, self.may_execute)
+    }
+
+    /// Gives the guest the address space that the cache would not have taken under the limits now in force.
+    pub fn fit_cache_to_limits(&self) {
+        if self.settings.cache_size.is_none() {
+            let mut locked = self.translator.lock();
+            // SAFETY: the process is leaked.
+            own::set_cache(locked.extent(), unsafe { locked.shrink_cache(default_cache_size()) });
+        }
     }
 
     pub fn accepts_tags(&self) -> bool {

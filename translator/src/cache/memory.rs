@@ -23,6 +23,7 @@ pub(crate) struct CodeMemory {
     base: *mut u8,
     size: u32,
     used: u32,
+    counters_offset: usize,
 }
 
 // SAFETY: the mapping is owned, and Rust writes to it only through `&mut self`.
@@ -45,7 +46,21 @@ impl CodeMemory {
         // Huge pages only save time, so a kernel without them is no error.
         let _ = mapping.advise_range(Advice::HugePage, 0, Self::counters_offset(size) + HUGE_PAGE - PAGE_SIZE as usize);
         let base = mapping.as_mut_ptr().map_addr(|address| address.next_multiple_of(HUGE_PAGE));
-        Ok(Self { mapping, base, size, used: 0 })
+        Ok(Self { mapping, base, size, used: 0, counters_offset: Self::counters_offset(size) })
+    }
+
+    /// Unmaps the room for code beyond `size`, and returns all the addresses that have been given up.
+    ///
+    /// # Safety
+    /// This must never be dropped, as that would unmap whatever has taken those addresses.
+    pub unsafe fn shrink(&mut self, size: usize) -> Range<u64> {
+        let (old, new) = (Self::counters_offset(self.size), size.next_multiple_of(HUGE_PAGE));
+        if new < old {
+            // SAFETY: the range is this mapping's, and the caller leaves room for all that is in use.
+            unsafe { libc::munmap(self.base.add(new).cast(), old - new) };
+            self.size = new as u32;
+        }
+        self.base as u64 + new.min(old) as u64..self.base as u64 + self.counters_offset as u64
     }
 
     /// The counters come after the code, where they take no huge page.
@@ -56,7 +71,7 @@ impl CodeMemory {
     /// A pair of counters for each block that there can be, and one more.
     pub fn counters(&self) -> &[[AtomicU16; 2]] {
         // SAFETY: the mapping has this room, aligned and apart from the code, and any bits are a valid counter.
-        unsafe { std::slice::from_raw_parts(self.base.add(Self::counters_offset(self.size)).cast(), COUNTER_BYTES / 4) }
+        unsafe { std::slice::from_raw_parts(self.base.add(self.counters_offset).cast(), COUNTER_BYTES / 4) }
     }
 
     /// The addresses that the mapping takes up.

@@ -191,6 +191,16 @@ impl Cache {
         self.memory.extent()
     }
 
+    /// Gives up the room beyond what is in use and `spare` more bytes, and returns all the addresses given up so far.
+    ///
+    /// # Safety
+    /// The cache must never be dropped.
+    pub unsafe fn shrink(&mut self, spare: u32) -> Range<u64> {
+        let owed = self.stubs_owed * self.medium.stub_size * 2 + CHUNK * 3;
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.memory.shrink(self.memory.used() as usize + owed + spare as usize) }
+    }
+
     /// The addresses where blocks can be, with their stubs.
     pub fn block_area(&self) -> Range<HostAddress> {
         self.address(Self::FIRST_BLOCK as Offset)..HostAddress(self.extent().end)

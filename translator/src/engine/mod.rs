@@ -337,6 +337,15 @@ impl<M> Locked<'_, M> {
         self.0.cache.extent()
     }
 
+    /// Leaves the cache `spare` bytes of room, if it has more, and returns the part of its extent that is now unmapped.
+    ///
+    /// # Safety
+    /// The translator must never be dropped.
+    pub unsafe fn shrink_cache(&mut self, spare: u32) -> Range<u64> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.cache.shrink(spare) }
+    }
+
     /// Lets a flush of the cache wait for `vcpu`.
     ///
     /// # Safety

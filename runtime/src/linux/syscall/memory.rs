@@ -175,6 +175,16 @@ pub(super) fn detach(thread: &mut Thread, call: &mut Call) -> Outcome {
     Ok(0)
 }
 
+/// The code cache counts against the limits on address space and data.
+pub(super) fn set_limit(thread: &mut Thread, call: &mut Call) -> Outcome {
+    call.pass(thread)?;
+    let resource = call.arguments[usize::from(call.row.number == Sysno::prlimit64)] as u32;
+    if matches!(resource, libc::RLIMIT_AS | libc::RLIMIT_DATA) {
+        thread.process.fit_cache_to_limits();
+    }
+    Ok(0)
+}
+
 /// Locking every page at once would fill the whole code cache, so each is locked when it is first used.
 pub(super) fn lock_all(thread: &mut Thread, call: &mut Call) -> Outcome {
     if call.arguments[0] as i32 & libc::MCL_CURRENT != 0 {

@@ -346,8 +346,8 @@ pub(super) const ROWS: &[Row] = rows! {
     getsid(N);
     setsid();
     getrlimit(N, writes(LIMIT));
-    setrlimit(N, reads(LIMIT));
-    prlimit64(N, N, reads(LIMIT), writes(LIMIT));
+    setrlimit(N, reads(LIMIT)) => memory::set_limit;
+    prlimit64(N, N, reads(LIMIT), writes(LIMIT)) => memory::set_limit;
     getrusage(N, writes(USAGE));
     times(writes(32));
 
