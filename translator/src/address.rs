@@ -22,6 +22,7 @@ macro_rules! address {
 
         impl Add<u64> for $name {
             type Output = Self;
+            #[inline]
             fn add(self, bytes: u64) -> Self {
                 Self(self.0.wrapping_add(bytes))
             }
@@ -29,6 +30,7 @@ macro_rules! address {
 
         impl Sub for $name {
             type Output = u64;
+            #[inline]
             fn sub(self, earlier: Self) -> u64 {
                 self.0.wrapping_sub(earlier.0)
             }

@@ -90,7 +90,7 @@ impl Op {
     /// What the op does besides giving a result.
     #[inline]
     pub fn effects(&self) -> Effects {
-        self.opcode.row().effects
+        self.opcode.effects()
     }
 
     /// The register that the op gets or sets, with the vector registers numbered after the integer ones.

@@ -96,7 +96,8 @@ impl<M: GuestCode> Shared<M> {
 
     /// Opens an entry in the middle of a block that already has the instruction at `pc`.
     fn open_within(&mut self, pc: GuestAddress, kind: EntryKind) -> Option<Entry> {
-        if kind != EntryKind::Jump {
+        // The other engines optimize across instructions, so the search would be in vain.
+        if kind != EntryKind::Jump || self.config.engine != super::EngineKind::Mirror {
             return None;
         }
         let (block, body) = self.cache.blocks_over(pc).find_map(|id| {

@@ -164,7 +164,9 @@ pub(crate) trait Engine: Send {
     }
 
     /// The code offset at which a jump can enter a block to run the instruction `guest_offset` bytes into it.
-    fn entry_within(&self, map: &[u32], guest_offset: u32) -> Option<u32>;
+    fn entry_within(&self, _map: &[u32], _guest_offset: u32) -> Option<u32> {
+        None
+    }
 
     /// Works out the guest's registers after a signal stopped a thread `offset` bytes into the block at `pc`.
     fn recover(&self, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) -> Recovered;

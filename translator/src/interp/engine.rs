@@ -126,10 +126,6 @@ impl Engine for Interp {
         Ok(())
     }
 
-    fn entry_within(&self, _: &[u32], _: u32) -> Option<u32> {
-        None
-    }
-
     fn recover(&self, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) -> Recovered {
         vcpu.cpu.pc = compile::instruction_at(pc, &map[1..], (offset.saturating_sub(map[0]) / CELL) as usize);
         vcpu.raised.take().map_or(Recovered::Exact, Recovered::Trap)

@@ -168,6 +168,7 @@ fn run_general(cell: Cursor, frame: &mut Frame) -> bool {
             step.frame.cpu.float_environment = a as u32;
             Ok(0)
         }
+        Opcode::Prefetch => Ok(0),
         Opcode::Fence | Opcode::LightFence => {
             fence(if opcode == Opcode::Fence { Ordering::SeqCst } else { Ordering::AcqRel });
             Ok(0)

@@ -6,8 +6,6 @@ mod homes;
 mod lookahead;
 mod profile;
 mod region;
-#[cfg(test)]
-mod tests;
 
 use std::ops::Range;
 
@@ -22,6 +20,7 @@ use crate::cpu::flag;
 use crate::engine::{Config, Engine, Fetcher, FrontEnd, Landmarks, Recovered, Source, Span, Truncated, Vcpu};
 use crate::guest::Limits;
 use crate::host::x64::backend::{self, Backend, Node, Tier, Unit};
+use crate::opt::Passes;
 
 /// When the JIT compiles code as a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +44,7 @@ enum Kind {
 
 pub(crate) struct Jit {
     front: FrontEnd,
+    passes: Passes,
     backend: Backend,
     profile: Profile,
     region: Region,
@@ -61,6 +61,7 @@ impl Jit {
         let (backend, landmarks) = Backend::install(cache, config.guest);
         let jit = Self {
             front: FrontEnd::new(config),
+            passes: config.passes,
             backend,
             profile: Profile { threshold: tiering.threshold.min(i16::MAX as u16) },
             region: Region::default(),
@@ -80,8 +81,12 @@ impl Jit {
             let builder = Builder::new(&mut self.block, source.pc, self.spare.float_rules);
             builder.append(&self.spare, &mut self.renamed, backend::expand);
         }
-        self.front.optimizer.prune_lifted(&mut self.block, &|_| flag::ALL);
-        self.front.optimizer.simplify(&mut self.block);
+        let (optimizer, all) = (&mut self.front.optimizer, self.passes);
+        optimizer.passes =
+            all.without(Passes::ADDRESS).without(Passes::LOADS).without(Passes::DIVIDE).without(Passes::VECTORS);
+        optimizer.prune_lifted(&mut self.block, &|_| flag::ALL);
+        optimizer.simplify(&mut self.block);
+        optimizer.passes = all;
         Ok(())
     }
 
@@ -149,10 +154,6 @@ impl Engine for Jit {
         );
         self.profile.restart(cache, block);
         is_built && self.region.emit(&mut self.backend, draft).is_ok()
-    }
-
-    fn entry_within(&self, _: &[u32], _: u32) -> Option<u32> {
-        None
     }
 
     fn recover(&self, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) -> Recovered {

@@ -21,10 +21,11 @@ impl<'a> Sweep<'a> {
     }
 
     /// What the op at `index` becomes, unless it goes. The ops after it have been visited.
-    #[inline]
+    #[inline(always)]
     pub fn visit(&mut self, block: &Block, index: usize) -> Option<Op> {
         let (mut op, demand) = (block.ops[index], self.demand[index]);
-        let is_dead = match op.register().filter(|_| op.is_set()) {
+        let register = op.register();
+        let is_dead = match register.filter(|_| op.is_set()) {
             Some(FLAGS) => self.passes.contains(Passes::DEAD_FLAGS) && self.flags.live == 0,
             Some(register) => self.passes.contains(Passes::DEAD_SETS) && self.overwritten.contains(register),
             None => demand == 0 && op.effects().is_removable(),
@@ -33,7 +34,7 @@ impl<'a> Sweep<'a> {
             return None;
         }
         self.overwritten.step_over(block, &op);
-        let wanted = if self.passes.contains(Passes::DEAD_FLAGS) {
+        let wanted = if self.passes.contains(Passes::DEAD_FLAGS) && register.is_none_or(|register| register == FLAGS) {
             self.flags.step_over(block, &mut op, demand)
         } else {
             [ALL; 3]

@@ -57,15 +57,18 @@ impl Rewriter<'_> {
 
     #[inline]
     fn rewrite(&mut self, op: &mut Op) -> Option<Value> {
+        // Most ops are markers and accesses to registers, which only forwarding can change.
+        if op.opcode == Opcode::Instruction || op.register().is_some() {
+            return if self.passes.contains(Passes::FORWARD) { forward::rewrite(self, op) } else { None };
+        }
         let mut offer = |pass, rule: Rule| if self.passes.contains(pass) { rule(self, op) } else { None };
         offer(Passes::FOLD, fold::rewrite)
             .or_else(|| offer(Passes::FUSE, fuse::rewrite))
             .or_else(|| offer(Passes::DIVIDE, divide::rewrite))
             .or_else(|| offer(Passes::ADDRESS, address::rewrite))
             .or_else(|| offer(Passes::VECTORS, vectors::rewrite))
-            // These two remember the op as the next one, so no pass may come after them.
+            // This remembers the op as the next one, so no pass may come after it.
             .or_else(|| offer(Passes::LOADS, loads::rewrite))
-            .or_else(|| offer(Passes::FORWARD, forward::rewrite))
     }
 
     /// The value that the op under consideration will have if it is appended.

@@ -31,6 +31,8 @@ macro_rules! memory_rows {
         CompareSwap = compare_swap[INTS](address: Int, expected: Int, new: Int) -> Int, STORES | FAULTS;
         /// As `compare_swap`, for 16 bytes. Raises the protection trap unless `address` is a multiple of 16.
         CompareSwapVector = compare_swap_vector(address: Int, expected: Vector, new: Vector) -> Vector, STORES | FAULTS;
+        /// Asks for the line at `address` to be brought into the cache. It never faults.
+        Prefetch = prefetch(address: Address), WRITES;
         /// Orders all earlier accesses before all later ones.
         Fence = fence(), STORES;
         /// As `fence`, except that an earlier store may still pass a later load. It is free on an x86 host.

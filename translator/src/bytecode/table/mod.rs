@@ -139,6 +139,9 @@ macro_rules! define {
             pub const ALL: &[Self] = &[$(Self::$opcode),*];
         }
 
+        /// A column of the rows, apart because every pass reads it for every op.
+        static EFFECTS: [Effects; Opcode::ALL.len()] = [$(Effects::PURE$(.and(Effects::$effect))+),*];
+
         static ROWS: [Row; Opcode::ALL.len()] = [$({
             const PARAMETERS: &[(&str, Kind)] = &[$((stringify!($parameter), <$kind as Parameter>::KIND)),*];
             Row {
@@ -147,7 +150,7 @@ macro_rules! define {
                 parameters: PARAMETERS,
                 operands: operand_classes(PARAMETERS),
                 result: first!($((Some(Class::$result)))? None),
-                effects: Effects::PURE$(.and(Effects::$effect))+,
+                effects: Opcode::$opcode.effects(),
                 description: concat!($($doc),+),
             }
         }),*];
@@ -170,6 +173,12 @@ macro_rules! define {
 control_rows! { [integer_rows memory_rows vector_rows float_rows crypto_rows x87_rows define] }
 
 impl Opcode {
+    /// What the op does besides giving a result.
+    #[inline]
+    pub const fn effects(self) -> Effects {
+        EFFECTS[self as usize]
+    }
+
     /// The op's definition.
     #[inline]
     pub const fn row(self) -> &'static Row {

@@ -70,7 +70,7 @@ impl Transfer {
                 let values = places.map(|place| b.load_vector(ty, place));
                 (0..N).for_each(|index| b.set_vector(registers[index], values[index]));
             }
-            Access::Prefetch => {}
+            Access::Prefetch => b.prefetch(address),
         }
         Some(())
     }

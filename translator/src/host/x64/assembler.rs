@@ -58,6 +58,7 @@ impl Assembler {
         &self.finished
     }
 
+    #[inline]
     pub fn offset(&self) -> u32 {
         self.ops.offset().0 as u32
     }
@@ -66,6 +67,7 @@ impl Assembler {
         self.origin + self.offset().into()
     }
 
+    #[inline]
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.ops.extend(bytes);
     }

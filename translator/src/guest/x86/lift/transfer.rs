@@ -39,9 +39,10 @@ impl Lifter<'_, '_> {
             Cmpxchg => self.compare_and_exchange(),
             Cmpxchg8b => self.compare_and_exchange_8(),
             Cmpxchg16b => self.compare_and_exchange_16(),
+            Prefetch | Prefetchw | Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 => self.prefetch(self.address()),
             // All but the first few are hints of later extensions, in encodings that were reserved as no-ops.
-            Nop | Reservednop | Pause | Prefetch | Prefetchw | Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2
-            | Prefetchwt1 | Prefetchit0 | Prefetchit1 | Endbr32 | Endbr64 | Rdsspd | Rdsspq | Cldemote => {}
+            Nop | Reservednop | Pause | Prefetchwt1 | Prefetchit0 | Prefetchit1 | Endbr32 | Endbr64 | Rdsspd
+            | Rdsspq | Cldemote => {}
             _ => return None,
         }
         Some(())

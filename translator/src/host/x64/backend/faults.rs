@@ -1,15 +1,19 @@
 //! The fault map, which takes a host instruction that can fault to the guest's exact state.
 //!
-//! Guest registers are in their homes at every such instruction, so a site names only its guest instruction, its
-//! assignment of homes, and where the operands of the flags are if those have not been stored. A map holds the number
-//! of assignments besides the pinned one, those assignments, and then the sites in the order of their code.
+//! Guest registers are in their homes at every such instruction, so a site names only its guest instruction and its
+//! assignment of homes. If the flags have not been stored, it adds the steps that compute them from values that the
+//! code still holds. A map has the number of assignments besides the pinned one, those assignments, and then the
+//! sites in the order of their code.
+
+use smallvec::SmallVec;
 
 use super::Emitter;
+use super::condition::Test;
 use super::encode::{RBX, RSI};
+use super::flags::Recipe;
 use super::homes::Homes;
-use super::registers::NO_SLOT;
-use super::routines::Routines;
-use crate::bytecode::{REGISTERS, Value};
+use crate::bytecode::meaning::evaluate;
+use crate::bytecode::{Condition, FloatRules, Op, Opcode, REGISTERS, Type, Value};
 use crate::cpu::{FLAGS, INT_REGISTERS, flag};
 use crate::{GuestAddress, Vcpu};
 
@@ -17,15 +21,16 @@ use crate::{GuestAddress, Vcpu};
 const HOMES_SHIFT: u32 = 22;
 /// `cmpxchg16b` has put two homes in [`JitState::operands`](super::JitState::operands).
 const BORROWS: u32 = 1 << 30;
-/// The flags follow: their description or word, then a kind and two words for each operand.
+/// A count of words follows, and then the steps. The last gives the flags.
 const HAS_FLAGS: u32 = 1 << 31;
-const FLAGS_WORDS: usize = 7;
 const HOMES_WORDS: usize = 8;
 
-/// The kinds of place that an operand of the flags can be in.
-const CONSTANT: u32 = 0;
-const REGISTER: u32 = 1;
-const SLOT: u32 = 2;
+/// The kinds of step, in the low byte of its first word. The next byte is a register, a slot, or a count of the words
+/// of a constant. An op has its type there, then its opcode, and a second word with its modifier and three steps.
+const CONSTANT: u8 = 0;
+const REGISTER: u8 = 1;
+const SLOT: u8 = 2;
+const OP: u8 = 3;
 
 /// The instruction whose faults the code that is being emitted stands for.
 #[derive(Clone, Copy)]
@@ -33,6 +38,9 @@ pub(super) struct Site {
     pc: GuestAddress,
     flags: Option<Value>,
 }
+
+/// By step, the value that it stands for, if any.
+type Steps = SmallVec<[Option<Value>; 32]>;
 
 /// Starts a map.
 pub(super) fn describe_homes(homes: &[Homes], map: &mut Vec<u32>) {
@@ -63,40 +71,128 @@ impl Emitter<'_> {
 
     pub fn record_site(&mut self, borrows: bool) {
         let Some(Site { pc, flags }) = self.site else { return };
-        let marks = u32::from(borrows) * BORROWS + u32::from(flags.is_some()) * HAS_FLAGS;
+        let marks = (u32::from(borrows) * BORROWS) | (u32::from(flags.is_some()) * HAS_FLAGS);
         let head = self.code.position() | (self.node.homes as u32) << HOMES_SHIFT | marks;
         self.map.extend([head, (pc - self.unit.blocks[0].start) as u32]);
         let Some(word) = flags else { return };
-        let (description, operands) = match self.recipe(word) {
-            Some(recipe) => (recipe.describe(None), [recipe.first(), recipe.b]),
-            None => ((self.block.int_constant(word).unwrap_or(0) & flag::ALL) as u32, [Value::ZERO; 2]),
+        let (start, steps) = (self.map.len(), &mut Steps::new());
+        self.map.push(0);
+        match self.recipe(word) {
+            Some(recipe) => self.recipe_steps(steps, recipe),
+            None => self.value_steps(steps, word),
         };
-        self.map.push(description);
-        for operand in operands {
-            let (kind, bits) = match (operand.op_index(), self.register_of(operand)) {
-                (None, _) => (CONSTANT, self.block.int_constant(operand).unwrap_or(0)),
-                (_, Some(register)) => (REGISTER, register.0.into()),
-                (Some(index), _) => (SLOT, self.plans[index].slot.into()),
-            };
-            debug_assert!(kind != SLOT || bits != NO_SLOT.into() || self.output.is_out_of_slots);
-            self.map.extend([kind, bits as u32, (bits >> 32) as u32]);
+        self.map[start] = (self.map.len() - start - 1) as u32;
+        self.output.is_too_large |= steps.len() > usize::from(u8::MAX);
+    }
+
+    fn step(&mut self, steps: &mut Steps, kind: u8, details: u32, words: &[u32]) -> u8 {
+        self.map.push(details << 8 | u32::from(kind));
+        self.map.extend(words);
+        steps.push(None);
+        (steps.len() - 1) as u8
+    }
+
+    fn op_step(&mut self, steps: &mut Steps, opcode: Opcode, ty: Type, modifier: u8, [a, b, c]: [u8; 3]) -> u8 {
+        self.step(steps, OP, (opcode as u32) << 8 | ty as u32, &[u32::from_le_bytes([modifier, a, b, c])])
+    }
+
+    fn constant_step(&mut self, steps: &mut Steps, bits: u128) -> u8 {
+        let length = (u128::BITS - bits.leading_zeros()).div_ceil(32);
+        self.step(steps, CONSTANT, length, &[0, 32, 64, 96].map(|shift| (bits >> shift) as u32)[..length as usize])
+    }
+
+    /// Describes `value` by the same operands that emitting it would use, as only those are kept.
+    fn value_steps(&mut self, steps: &mut Steps, value: Value) -> u8 {
+        if let Some(known) = steps.iter().position(|&step| step == Some(value)) {
+            return known as u8;
         }
+        let step = match (value.op_index(), self.register_of(value), self.deferred(value)) {
+            (None, ..) => self.constant_step(steps, self.block.constant(value).unwrap_or(0)),
+            (_, Some(register), _) => self.step(steps, REGISTER, register.0.into(), &[]),
+            (Some(index), _, None) => self.step(steps, SLOT, self.plans[index].slot.into(), &[]),
+            (.., Some(index)) => match (self.recipe(value), &self.block.ops[index]) {
+                (Some(recipe), _) => self.recipe_steps(steps, recipe),
+                (_, Op { opcode: Opcode::Compare | Opcode::Condition, .. }) => {
+                    self.test_steps(steps, self.test_of_op(index))
+                }
+                (_, &Op { opcode: Opcode::Select, ty, operands: [condition, a, b], .. }) => {
+                    let condition = self.test_steps(steps, self.test_of_value(condition));
+                    let operands = [condition, self.value_steps(steps, a), self.value_steps(steps, b)];
+                    self.op_step(steps, Opcode::Select, ty, 0, operands)
+                }
+                _ => self.plain_steps(steps, index),
+            },
+        };
+        steps.last_mut().into_iter().for_each(|last| *last = Some(value));
+        step
+    }
+
+    fn plain_steps(&mut self, steps: &mut Steps, index: usize) -> u8 {
+        let op = &self.block.ops[index];
+        let operands = op.operands.map(|operand| self.value_steps(steps, operand));
+        self.op_step(steps, op.opcode, op.ty, op.modifier, operands)
+    }
+
+    fn recipe_steps(&mut self, steps: &mut Steps, recipe: Recipe) -> u8 {
+        let (mut a, b) = (self.value_steps(steps, recipe.first()), self.value_steps(steps, recipe.b));
+        let (undo, flags) = if recipe.adds { (Opcode::Sub, Opcode::FlagsAdd) } else { (Opcode::Add, Opcode::FlagsSub) };
+        if recipe.result.is_some() {
+            a = self.op_step(steps, undo, recipe.ty, 0, [a, b, b]);
+        }
+        let word = self.op_step(steps, flags, recipe.ty, 0, [a, b, b]);
+        if !recipe.inverts_carry {
+            return word;
+        }
+        let carry = self.constant_step(steps, flag::CARRY.into());
+        self.op_step(steps, Opcode::Xor, Type::I64, 0, [word, carry, carry])
+    }
+
+    fn test_steps(&mut self, steps: &mut Steps, test: Test) -> u8 {
+        let (word, condition): (u8, Condition) = match test {
+            Test::Flags(recipe, condition) => (self.recipe_steps(steps, recipe), condition),
+            Test::Float(index, condition) => (self.plain_steps(steps, index), condition),
+            Test::Word(word, condition) => (self.value_steps(steps, word), condition),
+            Test::Disjoint(index, condition) => {
+                let any = self.plain_steps(steps, index);
+                (self.op_step(steps, Opcode::FlagsLogic, Type::I64, 0, [any; 3]), condition)
+            }
+        };
+        self.op_step(steps, Opcode::Condition, Type::I64, condition as u8, [word; 3])
     }
 }
 
+/// Runs the steps in `words` on the state of a thread that has faulted.
+fn compute_flags(mut words: &[u32], general: &[u64; 16], rules: FloatRules, vcpu: &Vcpu) -> u64 {
+    let mut values = SmallVec::<[u128; 32]>::new();
+    while let Some(&head) = words.split_off_first() {
+        let ([kind, detail, ..], mut environment) = (head.to_le_bytes(), vcpu.cpu.float_environment);
+        let value = match (kind, usize::from(detail)) {
+            (CONSTANT, length) => {
+                let constant = words.split_off(..length).unwrap_or_default();
+                constant.iter().rev().fold(0, |bits, &word| bits << 32 | u128::from(word))
+            }
+            (REGISTER, register @ ..16) => general[register].into(),
+            (REGISTER, register) => vcpu.jit.vectors[register - 16],
+            (SLOT, slot @ ..INT_REGISTERS) => vcpu.cpu.ints[slot].into(),
+            (SLOT, slot @ ..REGISTERS) => vcpu.cpu.vectors[slot - INT_REGISTERS],
+            (SLOT, slot) => vcpu.jit.spills[slot - REGISTERS],
+            (_, ty) => {
+                let [modifier, operands @ ..] = words.split_off_first().map_or([0; 4], |word| word.to_le_bytes());
+                let op = Op { ty: Type::ALL[ty], modifier, ..Op::new(Opcode::ALL[head as usize >> 16]) };
+                evaluate(&op, operands.map(|step| values[usize::from(step)]), rules, &mut environment).unwrap_or(0)
+            }
+        };
+        values.push(value);
+    }
+    values.last().map_or(0, |&word| word as u64 & flag::ALL)
+}
+
 /// Makes the registers of `vcpu` exact after a fault `offset` bytes into the code for `pc`.
-pub(super) fn recover(
-    pinned: &Homes,
-    routines: &Routines,
-    pc: GuestAddress,
-    map: &[u32],
-    offset: u32,
-    vcpu: &mut Vcpu,
-) {
+pub(super) fn recover(pinned: &Homes, rules: FloatRules, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) {
     let (assignments, mut rest) = map[1..].split_at(map[0] as usize * HOMES_WORDS);
     let mut site: &[u32] = &[0; 2];
     while let Some(&head) = rest.first().filter(|&&head| head % (1 << HOMES_SHIFT) <= offset) {
-        (site, rest) = rest.split_at(if head & HAS_FLAGS == 0 { 2 } else { 2 + FLAGS_WORDS });
+        (site, rest) = rest.split_at(if head & HAS_FLAGS == 0 { 2 } else { 3 + rest[2] as usize });
     }
     vcpu.cpu.pc = pc + i64::from(site[1] as i32) as u64;
     let mut general = vcpu.host.general;
@@ -105,17 +201,8 @@ pub(super) fn recover(
             general[usize::from(register.0)] = saved as u64;
         }
     }
-    if let [_, _, description, operands @ ..] = site {
-        for (index, &[kind, low, high]) in operands.as_chunks().0.iter().enumerate() {
-            vcpu.jit.flag_operands[index] = match (kind, low as usize) {
-                (CONSTANT, _) => u64::from(high) << 32 | u64::from(low),
-                (REGISTER, register) => general[register],
-                (_, slot @ ..INT_REGISTERS) => vcpu.cpu.ints[slot],
-                (_, slot) => vcpu.jit.spills[slot - REGISTERS] as u64,
-            };
-        }
-        vcpu.cpu.ints[FLAGS] = (*description).into();
-        routines.resolve_flags(vcpu);
+    if let [_, _, _, steps @ ..] = site {
+        vcpu.cpu.ints[FLAGS] = compute_flags(steps, &general, rules, vcpu);
     }
     let homes = match (site[0] & !(BORROWS | HAS_FLAGS)) as usize >> HOMES_SHIFT {
         0 => *pinned,

@@ -74,6 +74,10 @@ impl Emitter<'_> {
                 self.code.alu_with(Alu::Or, I32, Rm::based(super::encode::RSP, -64), 0);
             }
             LightFence => {}
+            Prefetch => {
+                let memory = self.sum(op.address());
+                self.code.plain(I32, 0x0f18, extension(1), memory);
+            }
             _ => return false,
         }
         true

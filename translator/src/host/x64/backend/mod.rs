@@ -29,7 +29,7 @@ use registers::{Holdings, Index};
 use routines::Routines;
 pub(crate) use state::JitState;
 
-use crate::bytecode::{Block, Opcode, Value};
+use crate::bytecode::{Block, FloatRules, Opcode, Value};
 use crate::cache::{Cache, Draft, DraftExit};
 use crate::engine::{Landmarks, Span};
 use crate::guest::Guest;
@@ -112,11 +112,12 @@ struct Output {
     pads: Vec<(u32, Target)>,
     /// Where the code of each guest instruction starts, and where code that stands for none does.
     marks: Vec<(u32, Range<GuestAddress>)>,
-    is_out_of_slots: bool,
+    is_too_large: bool,
 }
 
 pub(crate) struct Backend {
     pub pinned: Homes,
+    float_rules: FloatRules,
     routines: Routines,
     code: Code,
     plans: Vec<Plan>,
@@ -128,7 +129,17 @@ impl Backend {
     pub fn install(cache: &mut Cache, guest: &dyn Guest) -> (Self, Landmarks) {
         let (pinned, mut code) = (Homes::pinned(guest), Code::default());
         let (routines, landmarks) = Routines::install(cache, guest, &pinned, &mut code);
-        (Self { pinned, routines, code, plans: Vec::new(), output: Output::default() }, landmarks)
+        (
+            Self {
+                pinned,
+                float_rules: guest.float_rules(),
+                routines,
+                code,
+                plans: Vec::new(),
+                output: Output::default(),
+            },
+            landmarks,
+        )
     }
 
     /// Fills in the code, exits, entries and map of `draft`, or leaves it as it was.
@@ -179,7 +190,7 @@ impl Backend {
         // A jump with a prefix takes the place of the two bytes of the branch's opcode.
         let disarmed = |(site, target)| (site, code.offset_of(target).wrapping_sub(site + 6) << 16 | 0xe92e);
         draft.pads.extend(output.pads.drain(..).map(disarmed));
-        if std::mem::take(&mut output.is_out_of_slots) {
+        if std::mem::take(&mut output.is_too_large) {
             code.out.finish();
             draft.exits.clear();
             draft.entries.clear();
@@ -193,7 +204,7 @@ impl Backend {
 
     /// Makes the registers of `vcpu` exact after a fault `offset` bytes into the code for `pc`.
     pub fn recover(&self, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) {
-        faults::recover(&self.pinned, &self.routines, pc, map, offset, vcpu);
+        faults::recover(&self.pinned, self.float_rules, pc, map, offset, vcpu);
     }
 
     /// The parts of the last translation.

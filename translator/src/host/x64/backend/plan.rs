@@ -17,7 +17,7 @@ pub(super) mod role {
     pub const MEMORY: u8 = 2;
     /// It is compared with zero.
     pub const TESTED: u8 = 4;
-    /// Only flags that are stored on a rare exit depend on it.
+    /// Only flags that a rare exit or a fault wants depend on it.
     pub const RARE: u8 = 8;
     /// It may be the scaled index of a sum.
     pub const INDEX: u8 = 16;
@@ -67,7 +67,6 @@ struct Demand {
     until: Index,
     is_hot: bool,
     is_read: bool,
-    at_fault: bool,
 }
 
 impl Demand {
@@ -129,8 +128,7 @@ impl Emitter<'_> {
             if block.can_fault(op) {
                 barrier = here;
                 if self.flags_matter() {
-                    demand.add(at, FlagsNeed::Possible, false);
-                    demand.at_fault = true;
+                    demand.add(if op.opcode == Opcode::FlagsFloat { here } else { at }, FlagsNeed::Possible, false);
                 }
             } else if effects.any(Effects::EXITS) {
                 barrier = here;
@@ -149,11 +147,11 @@ impl Emitter<'_> {
             return;
         }
         let recipe = self.recipe(value);
-        let is_lazy = !demand.is_hot && (recipe.is_some() || value.is_constant() || !demand.at_fault);
+        let is_lazy = !demand.is_hot;
         let plan = &mut self.plans[self.current];
         (plan.uses, plan.is_deferred, plan.is_variant) = (1, is_lazy, demand.is_read);
         let at = if is_lazy { demand.until } else { self.current as Index };
-        let role = if is_lazy && !demand.at_fault { role::RARE } else { role::PLAIN };
+        let role = if is_lazy { role::RARE } else { role::PLAIN };
         match recipe {
             Some(recipe) => self.use_recipe(recipe, at, role),
             None => _ = self.use_value(value, at, role),

@@ -101,7 +101,7 @@ impl Emitter<'_> {
                 self.hold(free, value);
             } else {
                 let free = (REGISTERS..SLOTS).find(|&slot| !self.is_needed(self.holdings.slots[slot], self.now));
-                self.output.is_out_of_slots |= free.is_none();
+                self.output.is_too_large |= free.is_none();
                 let slot = free.unwrap_or(REGISTERS) as u8;
                 self.code.save(slot_memory(slot), register);
                 self.hold_in_slot(slot, value);
@@ -235,7 +235,7 @@ impl Emitter<'_> {
             return self.address(self.block.ops[index].address());
         }
         let slot = self.plans[index].slot;
-        assert!(slot != NO_SLOT || self.output.is_out_of_slots, "a value that is needed is somewhere");
+        assert!(slot != NO_SLOT || self.output.is_too_large, "a value that is needed is somewhere");
         slot_memory(slot.min(SLOTS as u8 - 1))
     }
 

@@ -6,15 +6,15 @@ use super::encode::{Alu, Code, RAX, RBP, RBX, RCX, RDX, RSI, RSP, Reg, Rm, Sourc
 use super::homes::Homes;
 use super::state::{self, BIAS, field, slot_memory, vcpu_memory};
 use super::{exits, flags};
+use crate::HostAddress;
 use crate::bytecode::Type::{I8, I32, I64};
 use crate::bytecode::{Condition, FloatRules};
 use crate::cache::{Cache, EntryKind, Gates, Layout};
-use crate::cpu::{DEFAULT_FLOAT_ENVIRONMENT, FLAGS, flag};
+use crate::cpu::DEFAULT_FLOAT_ENVIRONMENT;
 use crate::engine::Landmarks;
 use crate::engine::vcpu::{exit, offsets};
 use crate::guest::Guest;
 use crate::host::x64::{self, emit};
-use crate::{HostAddress, Vcpu};
 
 const RDI: Reg = Reg(7);
 const HOST_STACK: Rm = vcpu_memory(offsets::HOST_STACK as usize);
@@ -32,8 +32,6 @@ pub(super) struct Routines {
     /// Runs a request, and one that depends on the floating-point environment.
     pub requests: [HostAddress; 2],
     pub resolver: HostAddress,
-    /// The resolver as a function of a `Vcpu`.
-    resolver_for_rust: HostAddress,
     pub bulk: Bulk,
 }
 
@@ -43,11 +41,6 @@ impl Routines {
         code.begin(layout.routines, 0);
         let mut this = Self { resolver: flags::resolver(code), ..Self::default() };
         this.probes = EntryKind::Indirect.table().map_or(layout.base, |table| layout.probes[table]);
-
-        this.resolver_for_rust = code.out.here();
-        emit!(code.out; push rbp; lea rbp, [rdi + BIAS]);
-        flags::load_word(code, this.resolver);
-        emit!(code.out; pop rbp; ret);
 
         this.pause = code.out.here();
         code.save(field!(cpu.pc), RAX);
@@ -81,13 +74,6 @@ impl Routines {
             owns_extended_state: false,
         };
         (this, landmarks)
-    }
-
-    /// Turns a description in the flags register of a processor that is not running into a word.
-    pub fn resolve_flags(&self, vcpu: &mut Vcpu) {
-        // SAFETY: the routine has this signature, and touches only the flags and their operands.
-        unsafe { std::mem::transmute::<HostAddress, extern "sysv64" fn(&mut Vcpu)>(self.resolver_for_rust)(vcpu) };
-        vcpu.cpu.ints[FLAGS] &= flag::ALL;
     }
 }
 
