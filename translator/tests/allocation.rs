@@ -9,7 +9,7 @@ use weft_translator::guest::x86::state::{RAX, RDI, RSP};
 use weft_translator::interp::Dispatch;
 use weft_translator::opt::Passes;
 use weft_translator::{
-    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Translator, Trap,
+    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator, Trap,
 };
 
 thread_local! {
@@ -120,4 +120,14 @@ fn mirror_translates_without_allocating() {
 #[test]
 fn interp_translates_without_allocating() {
     check(EngineKind::Interp(Dispatch::Direct));
+}
+
+#[test]
+fn jit_translates_blocks_without_allocating() {
+    check(EngineKind::Jit(Tiering::default()));
+}
+
+#[test]
+fn jit_translates_regions_without_allocating() {
+    check(EngineKind::Jit(Tiering { threshold: 1 }));
 }

@@ -94,7 +94,7 @@ impl Compiler {
                 self.mark(block, &op);
                 Cell { operands: [op.modifier.into(); 3], immediate: op.immediate, ..Cell::of(Shape::Trap) }
             }
-            _ if op.has_address() => self.access(block, &op)?,
+            _ if op.has_address() && op.opcode != Opcode::Prefetch => self.access(block, &op)?,
             _ => self.compute(block, &op)?,
         };
         if op.opcode.row().result.is_some() {

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::atomic::AtomicU8;
 
-use libc::{REG_EFL, REG_RIP, c_int, siginfo_t, ucontext_t};
+use libc::{c_int, siginfo_t, ucontext_t};
 use weft_translator::guest::Guest;
 use weft_translator::host::x64::thread::HostRegisters;
 use weft_translator::interp::Dispatch;
@@ -48,17 +48,14 @@ pub struct Engine {
 }
 
 unsafe extern "sysv64" fn on_signal(_: c_int, info: &siginfo_t, context: &mut ucontext_t) {
-    let saved = &mut context.uc_mcontext.gregs;
-    let slots = signals::GENERAL_REGISTERS.map(|slot| slot as usize);
-    let (flags, pc) = (saved[REG_EFL as usize] as u64, saved[REG_RIP as usize] as u64);
-    let mut registers = HostRegisters { general: slots.map(|slot| saved[slot] as u64), flags, pc };
     // SAFETY: this handler is in place only while that processor runs.
-    if !unsafe { &mut *RUNNING.get() }.fault(&mut registers) {
-        eprintln!("signal {} at {pc:#x}, outside guest code", info.si_signo);
-        std::process::abort();
-    }
-    slots.into_iter().zip(registers.general).for_each(|(slot, value)| saved[slot] = value as i64);
-    (saved[REG_EFL as usize], saved[REG_RIP as usize]) = (registers.flags as i64, registers.pc as i64);
+    let vcpu = unsafe { &mut *RUNNING.get() };
+    HostRegisters::edit(&mut context.uc_mcontext.gregs, |registers| {
+        if !vcpu.fault(registers) {
+            eprintln!("signal {} at {:#x}, outside guest code", info.si_signo, registers.pc);
+            std::process::abort();
+        }
+    });
     FAULT.set(signals::end_of(info));
 }
 

@@ -65,12 +65,3 @@ pub(super) fn install() {
         }
     }
 }
-
-/// Where a signal's context keeps the host's general registers, in encoding order.
-pub const GENERAL_REGISTERS: [c_int; 16] = {
-    use libc::*;
-    [
-        REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9, REG_R10, REG_R11,
-        REG_R12, REG_R13, REG_R14, REG_R15,
-    ]
-};

@@ -9,6 +9,7 @@ use libc::{c_int, siginfo_t, ucontext_t};
 use weft_translator::GuestAddress;
 use weft_translator::guest::x86::{X86, state};
 use weft_translator::host::x64::extended::{ExtendedState, host_components};
+use weft_translator::host::x64::thread::HostRegisters;
 
 use crate::support::{Memory, State, signals};
 
@@ -114,7 +115,7 @@ pub fn run(mode: X86, memory: &mut Memory, before: &State) -> State {
     });
 
     let count = if mode == X86::Long { 16 } else { 8 };
-    for (register, &slot) in signals::GENERAL_REGISTERS.iter().enumerate().take(count) {
+    for (register, &slot) in HostRegisters::CONTEXT_SLOTS.iter().enumerate().take(count) {
         cpu.ints[register] = registers[slot as usize] as u64 & u64::MAX >> (64 - mode.bits());
     }
     cpu.pc = GuestAddress(registers[libc::REG_RIP as usize] as u64);

@@ -3,12 +3,11 @@
 use std::arch::naked_asm;
 use std::ffi::c_int;
 
-use libc::{REG_CR2, REG_EFL, REG_ERR, REG_RIP, REG_TRAPNO};
+use libc::{REG_CR2, REG_ERR, REG_RIP, REG_TRAPNO};
 use weft_translator::Vcpu;
 use weft_translator::host::x64::thread::{self, HostRegisters};
 
 use super::entry;
-use crate::linux::abi::x86_64::CONTEXT_ORDER;
 use crate::linux::signal::{self, Action, Info, SA_RESTORER};
 
 /// What the processor said about a fault.
@@ -43,17 +42,7 @@ impl SignalContext {
 
     /// Lets `edit` read and change the general registers.
     pub fn with_registers<T>(&mut self, edit: impl FnOnce(&mut HostRegisters) -> T) -> T {
-        let mut registers =
-            HostRegisters { flags: *self.register(REG_EFL), pc: *self.register(REG_RIP), general: [0; 16] };
-        for (index, register) in (0..).zip(CONTEXT_ORDER) {
-            registers.general[register] = *self.register(index);
-        }
-        let result = edit(&mut registers);
-        for (index, register) in (0..).zip(CONTEXT_ORDER) {
-            *self.register(index) = registers.general[register];
-        }
-        (*self.register(REG_EFL), *self.register(REG_RIP)) = (registers.flags, registers.pc);
-        result
+        HostRegisters::edit(&mut self.0.uc_mcontext.gregs, edit)
     }
 
     pub fn pc(&mut self) -> u64 {

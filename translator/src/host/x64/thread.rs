@@ -44,3 +44,26 @@ pub struct HostRegisters {
     /// RIP.
     pub pc: u64,
 }
+
+impl HostRegisters {
+    /// Where a signal's context keeps the general registers, in encoding order.
+    pub const CONTEXT_SLOTS: [libc::c_int; 16] = {
+        use libc::*;
+        [
+            REG_RAX, REG_RCX, REG_RDX, REG_RBX, REG_RSP, REG_RBP, REG_RSI, REG_RDI, REG_R8, REG_R9, REG_R10, REG_R11,
+            REG_R12, REG_R13, REG_R14, REG_R15,
+        ]
+    };
+
+    /// Lets `edit` read and change the registers in the `gregs` of a signal's context.
+    pub fn edit<T>(saved: &mut [i64; 23], edit: impl FnOnce(&mut Self) -> T) -> T {
+        let (slots, flags, pc) =
+            (Self::CONTEXT_SLOTS.map(|slot| slot as usize), libc::REG_EFL as usize, libc::REG_RIP as usize);
+        let general = slots.map(|slot| saved[slot] as u64);
+        let mut registers = Self { general, flags: saved[flags] as u64, pc: saved[pc] as u64 };
+        let result = edit(&mut registers);
+        slots.into_iter().zip(registers.general).for_each(|(slot, value)| saved[slot] = value as i64);
+        (saved[flags], saved[pc]) = (registers.flags as i64, registers.pc as i64);
+        result
+    }
+}
