@@ -56,7 +56,7 @@ impl Run {
         let remove = |environment: &mut Vec<OsString>, name: &[u8]| {
             environment.retain(|entry| !entry.as_bytes().strip_prefix(name).is_some_and(|rest| rest.starts_with(b"=")));
         };
-        self.unset.iter().flat_map(|list| pieces(list)).for_each(|name| remove(environment, name));
+        self.unset.iter().flat_map(pieces).for_each(|name| remove(environment, name));
         for list in &self.set {
             // Commas separate variables, as in qemu-user, unless that would leave one with no value.
             let is_list = pieces(list).all(|entry| name_length(entry).is_some());

@@ -63,7 +63,7 @@ pub fn overlaps(range: &Range<u64>) -> bool {
 /// The parts of `range` that are not weft's.
 pub fn outside(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     let mut from = range.start;
-    ranges().into_iter().chain([u64::MAX..u64::MAX]).filter_map(move |own| {
+    ranges().into_iter().chain(std::iter::once(u64::MAX..u64::MAX)).filter_map(move |own| {
         let part = from..own.start.min(range.end);
         from = from.max(own.end);
         (!part.is_empty()).then_some(part)

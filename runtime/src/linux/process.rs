@@ -83,7 +83,6 @@ pub struct Process {
     pub root: Option<Root>,
     pub running_threads: AtomicUsize,
     /// Threads that have called `exit`, which are freed once they are gone.
-    #[expect(clippy::vec_box, reason = "a thread cannot move")]
     pub exited_threads: Mutex<Vec<Box<Thread>>>,
 }
 
