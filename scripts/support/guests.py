@@ -30,7 +30,9 @@ AARCH64 = Isa(
     ("qemu-aarch64", "-cpu", "neoverse-n1"),
 )
 ISAS = {isa.name: isa for isa in (X86_64, AARCH64)}
-ENGINES = ("auto", "mirror", "jit", "interp")
+DISPATCH_METHODS = ("indirect", "switch")
+"""These name the interpreter with a dispatch method other than its default."""
+ENGINES = ("auto", "mirror", "jit", "interp", *DISPATCH_METHODS)
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ class Guest:
 
     def weft(self, binary: Path, engine: str) -> list[str]:
         """What goes before a program to run it under weft."""
-        return [str(binary), "--engine", engine, *self._root_option()]
+        choice = ["interp", "--dispatch", engine] if engine in DISPATCH_METHODS else [engine]
+        return [str(binary), "--engine", *choice, *self._root_option()]
 
 
 NATIVE = Guest(X86_64, Path("/"))
