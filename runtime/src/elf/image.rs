@@ -20,6 +20,7 @@ use weft_translator::guest::x86::X86;
 pub enum Isa {
     X86_64,
     Aarch64,
+    I386,
 }
 
 impl Isa {
@@ -27,6 +28,7 @@ impl Isa {
         match self {
             Self::X86_64 => &X86::Long,
             Self::Aarch64 => &Aarch64::UNTAGGED,
+            Self::I386 => &X86::Protected,
         }
     }
 
@@ -35,7 +37,13 @@ impl Isa {
         match self {
             Self::X86_64 => X86::Long.instruction_length(bytes),
             Self::Aarch64 => bytes.len().min(4),
+            Self::I386 => X86::Protected.instruction_length(bytes),
         }
+    }
+
+    /// The size of a pointer, and of C's `long`.
+    pub const fn word_size(self) -> usize {
+        if matches!(self, Self::I386) { 4 } else { 8 }
     }
 }
 

@@ -19,8 +19,13 @@ const HEAD_SIZE: usize = 256;
 /// The kernel follows this many scripts that are each other's interpreter.
 const MAX_SCRIPTS: usize = 5;
 
-/// Where Debian's cross toolchain keeps its libraries for AArch64.
-const CROSS_ROOT: &str = "/usr/aarch64-linux-gnu";
+/// Debian's package of libraries for a cross toolchain, and where it puts them.
+const fn cross_libraries(isa: Isa) -> (&'static str, &'static str) {
+    match isa {
+        Isa::I386 => ("libc6-i386-cross", "/usr/i686-linux-gnu"),
+        _ => ("libc6-arm64-cross", "/usr/aarch64-linux-gnu"),
+    }
+}
 
 /// Why a file cannot run.
 #[derive(Debug, thiserror::Error)]
@@ -45,8 +50,8 @@ pub enum Refusal {
     Elf(#[from] Defect),
     #[error("{}", InterpreterMessage(.0, .1))]
     Interpreter(PathBuf, Box<Refusal>),
-    #[error("install libc6-arm64-cross, or pass -L with a folder that has the guest's libraries")]
-    NoRoot,
+    #[error("install {}, or pass -L with a folder that has the guest's libraries", cross_libraries(*.0).0)]
+    NoRoot(Isa),
     #[error("it is not for the same processor as the program; install the right one")]
     WrongInterpreter,
 }
@@ -61,7 +66,7 @@ impl fmt::Display for InterpreterMessage<'_> {
                 write!(out, "its interpreter {name} is missing, as the script has CRLF line ends; save it with LF")
             }
             Refusal::Missing => write!(out, "its interpreter {name} is missing; install it"),
-            Refusal::NoRoot => write!(out, "its interpreter {name} is missing; {}", self.1),
+            Refusal::NoRoot(_) => write!(out, "its interpreter {name} is missing; {}", self.1),
             other => write!(out, "its interpreter {name} cannot run: {other}"),
         }
     }
@@ -71,7 +76,7 @@ impl Refusal {
     /// What `execve` answers, or `None` where the kernel may be able to run what weft cannot.
     pub fn errno(&self) -> Option<Errno> {
         match self {
-            Self::Missing | Self::NoRoot => Some(Errno::ENOENT),
+            Self::Missing | Self::NoRoot(_) => Some(Errno::ENOENT),
             Self::NotRegular | Self::NotExecutable => Some(Errno::EACCES),
             Self::Open(errno) => Some(*errno),
             Self::BadScript | Self::Elf(Defect::Malformed(_) | Defect::Truncated(_)) => Some(Errno::ENOEXEC),
@@ -197,9 +202,9 @@ impl Program {
         match (program.isa, given) {
             (Isa::X86_64, _) => given.filter(|root| serves(root)).cloned(),
             (_, Some(given)) => Some(given.clone()),
-            (Isa::Aarch64, None) => {
+            (isa, None) => {
                 let is_missing = program.interpreter.as_ref().is_some_and(|path| !path.exists());
-                is_missing.then(|| Root(CROSS_ROOT.into())).filter(serves)
+                is_missing.then(|| Root(cross_libraries(isa).1.into())).filter(serves)
             }
         }
     }
@@ -213,7 +218,7 @@ impl Program {
             });
         loadable.map(Some).map_err(|cause| match cause {
             Refusal::Missing if program.isa != Isa::X86_64 => {
-                Refusal::Interpreter(path.clone(), Box::new(Refusal::NoRoot))
+                Refusal::Interpreter(path.clone(), Box::new(Refusal::NoRoot(program.isa)))
             }
             cause => Refusal::Interpreter(path.clone(), Box::new(cause)),
         })

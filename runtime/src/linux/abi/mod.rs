@@ -86,7 +86,7 @@ pub trait Abi: Sync {
 
 pub fn of(isa: Isa) -> &'static dyn Abi {
     match isa {
-        Isa::X86_64 => &x86_64::X86_64,
+        Isa::X86_64 | Isa::I386 => &x86_64::X86_64,
         Isa::Aarch64 => &aarch64::Arm64,
     }
 }
