@@ -17,7 +17,5 @@ pub mod opt;
 
 pub use address::{GuestAddress, HostAddress};
 pub use cpu::{Cpu, Trap};
-pub use engine::{
-    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestCode, Locked, Span, Stats, Stop, Translator, Vcpu,
-};
+pub use engine::{Config, DirectCalls, EngineKind, Fetched, GuestCode, Locked, Stats, Stop, Translator, Vcpu, event};
 pub use jit::Tiering;

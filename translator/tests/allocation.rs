@@ -9,7 +9,7 @@ use weft_translator::guest::x86::state::{RAX, RDI, RSP};
 use weft_translator::interp::Dispatch;
 use weft_translator::opt::Passes;
 use weft_translator::{
-    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator, Trap,
+    Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator, Trap,
 };
 
 thread_local! {
@@ -72,8 +72,6 @@ impl GuestCode for Code {
     fn stabilize(&mut self, _: GuestAddress) -> bool {
         false
     }
-
-    fn translated(&mut self, _: &BlockReport<'_>) {}
 }
 
 fn check(engine: EngineKind) {

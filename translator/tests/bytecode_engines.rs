@@ -12,8 +12,7 @@ use weft_translator::host::x64::thread::{self, HostRegisters};
 use weft_translator::interp::Dispatch;
 use weft_translator::opt::Passes;
 use weft_translator::{
-    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator, Trap,
-    Vcpu,
+    Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator, Trap, Vcpu,
 };
 
 const PAGE: u64 = 4096;
@@ -42,8 +41,6 @@ impl GuestCode for Code {
     fn stabilize(&mut self, _: GuestAddress) -> bool {
         false
     }
-
-    fn translated(&mut self, _: &BlockReport<'_>) {}
 }
 
 /// A guest with pages for code, stack and data, and then one that it cannot access.

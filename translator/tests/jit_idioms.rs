@@ -7,14 +7,13 @@ use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 use dynasmrt::aarch64::Aarch64Relocation;
 use dynasmrt::x64::X64Relocation;
 use dynasmrt::{DynasmApi, DynasmLabelApi, VecAssembler, dynasm};
+use weft_translator::event::Event;
 use weft_translator::guest::Guest;
 use weft_translator::guest::aarch64::Aarch64;
 use weft_translator::guest::x86::X86;
 use weft_translator::host::x64::disassemble;
 use weft_translator::opt::Passes;
-use weft_translator::{
-    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator,
-};
+use weft_translator::{Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator};
 
 const EXPECTED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/jit_idioms.txt");
 const START: u64 = 0x1000;
@@ -95,18 +94,18 @@ impl GuestCode for Lister {
         true
     }
 
-    fn translated(&mut self, block: &BlockReport<'_>) {
+    fn observe(&mut self, event: Event<'_>) {
+        let Event::Translated(block) = event else { return };
         self.blocks += 1;
         if self.blocks == 1 {
             return;
         }
         self.interrupt.unwrap().store(1, Ordering::Relaxed);
-        let (guest, code, length) = &self.idiom;
-        for span in
-            block.spans.iter().filter(|span| !span.guest.is_empty() && span.guest.start.0 - START < *length as u64)
+        let (guest, _, length) = &self.idiom;
+        for part in block.parts.iter().filter(|part| !part.bytes.is_empty() && part.address.0 - START < *length as u64)
         {
-            let mut left = guest.disassemble(&code[(span.guest.start.0 - START) as usize..], span.guest.start);
-            for host in disassemble(&block.host[span.host.start as usize..span.host.end as usize], HOST) {
+            let mut left = guest.disassemble(&part.bytes, part.address);
+            for host in disassemble(&block.host[part.host.clone()], HOST) {
                 let shown =
                     host.find("0x7777").map_or(host.clone(), |at| format!("{}…{}", &host[..at], &host[at + 14..]));
                 writeln!(self.text, "{:<40} | {shown}", std::mem::take(&mut left)).unwrap();

@@ -10,7 +10,8 @@ use std::ops::Range;
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use rangemap::{RangeMap, RangeSet};
 use weft_translator::address::PAGE_SIZE;
-use weft_translator::{BlockReport, Fetched, GuestAddress, GuestCode};
+use weft_translator::event::Event;
+use weft_translator::{Fetched, GuestAddress, GuestCode};
 
 use super::user;
 use crate::host::{Sysno, system_call};
@@ -200,7 +201,7 @@ impl GuestCode for Memory {
         watch.is_protected
     }
 
-    fn translated(&mut self, block: &BlockReport<'_>) {
-        self.tools.translated(block);
+    fn observe(&mut self, event: Event<'_>) {
+        self.tools.observe(event);
     }
 }

@@ -13,7 +13,7 @@ pub use escape::Escaped;
 use locate::Locator;
 use perf_map::PerfMap;
 pub use stats::report_stats;
-use weft_translator::BlockReport;
+use weft_translator::event::Event;
 
 use crate::elf::Isa;
 use crate::linux::{Hidden, Role, Thread};
@@ -72,7 +72,8 @@ impl Tools {
         self.locator.forget_mappings();
     }
 
-    pub fn translated(&mut self, block: &BlockReport<'_>) {
+    pub fn observe(&mut self, event: Event<'_>) {
+        let Event::Translated(block) = event else { return };
         let hidden = Thread::current_hidden();
         let place = self.locator.locate(block.pc);
         if self.requests.perf_map {

@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 
-use weft_translator::{BlockReport, HostAddress};
+use weft_translator::HostAddress;
+use weft_translator::event::Translation;
 
 use super::locate::Place;
 use crate::linux::{Hidden, Role};
@@ -31,7 +32,7 @@ impl PerfMap {
         hidden.write(Role::PerfMap, &self.lines);
     }
 
-    pub fn add(&mut self, block: &BlockReport<'_>, place: &Place, hidden: &Hidden) {
+    pub fn add(&mut self, block: &Translation<'_>, place: &Place, hidden: &Hidden) {
         if std::mem::replace(&mut self.last, block.address) >= block.address {
             self.lines.clear();
         }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use weft_translator::BlockReport;
+use weft_translator::event::Translation;
 use weft_translator::host::x64::disassemble;
 
 use super::Requests;
@@ -12,21 +12,20 @@ use crate::elf::Isa;
 /// The width of the guest's column.
 const COLUMN: usize = 58;
 
-pub fn describe(block: &BlockReport<'_>, place: &Place, isa: Isa, show: Requests) -> String {
-    let mut text = format!("block {} {place}: {} bytes", block.pc, block.guest.len());
+pub fn describe(block: &Translation<'_>, place: &Place, isa: Isa, show: Requests) -> String {
+    let mut text =
+        format!("block {} {place}: {} bytes", block.pc, block.parts.iter().map(|part| part.bytes.len()).sum::<usize>());
     if !block.host.is_empty() {
         let _ = write!(text, " became {} at {}", block.host.len(), block.address);
     }
     text.push('\n');
-    for span in block.spans {
-        let mut bytes = [0; 16];
-        let length = crate::linux::read_some(span.guest.start.0, &mut bytes);
-        let mut guest = match show.guest_code && !span.guest.is_empty() {
-            true => format!("{}  {}", span.guest.start, isa.guest().disassemble(&bytes[..length], span.guest.start)),
+    for part in block.parts {
+        let mut guest = match show.guest_code && !part.bytes.is_empty() {
+            true => format!("{}  {}", part.address, isa.guest().disassemble(&part.bytes, part.address)),
             false => String::new(),
         };
-        let host = block.host.get(span.host.start as usize..span.host.end as usize).filter(|_| show.host_code);
-        for instruction in disassemble(host.unwrap_or_default(), block.address.0 + u64::from(span.host.start)) {
+        let host = block.host.get(part.host.clone()).filter(|_| show.host_code);
+        for instruction in disassemble(host.unwrap_or_default(), block.address.0 + part.host.start as u64) {
             let width = if show.guest_code { COLUMN } else { 0 };
             let _ = writeln!(text, "  {:<width$} | {instruction}", std::mem::take(&mut guest));
         }

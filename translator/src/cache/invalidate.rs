@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::{BlockId, Cache, Entry};
 use crate::GuestAddress;
+use crate::event::{Cause, Event};
 
 impl Cache {
     /// Closes every way into a block. A thread that is inside it leaves at its next exit or back edge.
-    pub fn invalidate_block(&mut self, id: BlockId) {
+    pub fn invalidate_block(&mut self, id: BlockId, cause: Cause) {
         if !std::mem::take(&mut self.blocks[id.index()].live) {
             return;
         }
@@ -23,6 +24,7 @@ impl Cache {
             self.unlink(exit);
         }
         self.stats.invalidated += 1;
+        self.record(|cache| Event::Invalidated { pc, address: cache.code(id).0, cause });
     }
 
     /// Invalidates a block whose only linked entry has a successor, and links those exits to that.
@@ -30,25 +32,25 @@ impl Cache {
         while let Some(exit) = self.incoming.pop(old.index()) {
             self.link(exit, new);
         }
-        self.invalidate_block(old);
+        self.invalidate_block(old, Cause::Replaced);
     }
 
     /// Invalidates every block that has a byte on a page of `range`.
-    pub fn invalidate(&mut self, range: Range<GuestAddress>) {
+    pub fn invalidate(&mut self, range: Range<GuestAddress>, cause: Cause) {
         let mut from = range.start.page();
         while from < range.end
             && let Some((&page, &key)) = self.pages.range(from..range.end).next()
         {
             while let Some(id) = self.page_blocks.pop(key as usize) {
-                self.invalidate_block(id);
+                self.invalidate_block(id, cause);
             }
             from = page + 1;
         }
     }
 
     /// Invalidates every block, so that every thread soon leaves the cache.
-    pub fn invalidate_all(&mut self) {
-        (0..self.blocks.len() as u32).for_each(|index| self.invalidate_block(BlockId(index)));
+    pub fn invalidate_all(&mut self, cause: Cause) {
+        (0..self.blocks.len() as u32).for_each(|index| self.invalidate_block(BlockId(index), cause));
     }
 
     /// Frees every block. [`Self::invalidate_all`] comes first, and no thread may be inside.
@@ -66,5 +68,6 @@ impl Cache {
         (self.stubs, self.literals, self.stubs_owed) = (0..0, 0..0, 0);
         self.generation += 1;
         self.stats.flushes += 1;
+        self.record(|_| Event::Flushed);
     }
 }

@@ -20,6 +20,7 @@ use memory::{CodeMemory, Offset};
 
 use crate::address::PAGE_SIZE;
 use crate::collections::{MultiMap, id};
+use crate::event::{Event, Link};
 use crate::host::x64::{self, Assembler, STUB_SIZE};
 use crate::{GuestAddress, HostAddress, Stats};
 
@@ -130,6 +131,8 @@ pub(crate) struct Cache {
     stub_code: Assembler,
     generation: u64,
     pub stats: Stats,
+    /// What the owner has yet to be told, if it wants to know.
+    pub journal: Option<Vec<Event<'static>>>,
 }
 
 impl Cache {
@@ -157,6 +160,7 @@ impl Cache {
             stub_code: Assembler::default(),
             generation: 0,
             stats: Stats::default(),
+            journal: None,
         })
     }
 
@@ -240,6 +244,16 @@ impl Cache {
 
     pub fn exit(&self, id: ExitId) -> Exit {
         self.exits[id.index()]
+    }
+
+    /// The exits of the newest block, each with the address of its displacement and the code that it is linked to.
+    pub fn newest_exits(&self, id: BlockId) -> impl Iterator<Item = (Exit, HostAddress, Option<HostAddress>)> {
+        let first = self.exits.iter().rposition(|exit| exit.owner != id).map_or(0, |before| before + 1);
+        self.exits[first..].iter().map(|&exit| {
+            let displacement = bytemuck::pod_read_unaligned(self.memory.bytes(exit.site..exit.site + 4));
+            let aim = (exit.site + 4).wrapping_add(displacement);
+            (exit, self.address(exit.site), (aim != exit.stub).then(|| self.address(aim)))
+        })
     }
 
     /// A block's host code, and its address.
@@ -335,7 +349,7 @@ impl Cache {
             _ => None,
         };
         match known {
-            Some(entry) => self.link(id, entry),
+            Some(entry) => self.connect(id, entry),
             None => self.unlink(id),
         }
     }
@@ -371,6 +385,21 @@ impl Cache {
 
     /// Makes an exit go straight to `entry`.
     pub fn link(&mut self, id: ExitId, entry: Entry) {
+        self.connect(id, entry);
+        self.record(|cache| {
+            let (Exit { target, site, owner, .. }, destination) = (cache.exit(id), cache.address(entry.prologue()));
+            Event::Linked(Link { from: cache.block(owner).pc, site: cache.address(site), target, destination })
+        });
+    }
+
+    fn record(&mut self, event: impl FnOnce(&Self) -> Event<'static>) {
+        if let Some(mut journal) = self.journal.take() {
+            journal.push(event(self));
+            self.journal = Some(journal);
+        }
+    }
+
+    fn connect(&mut self, id: ExitId, entry: Entry) {
         self.aim(self.exit(id).site, entry.prologue());
         self.incoming.push(entry.block().index(), id);
         self.stats.links += 1;

@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use bumpalo::Bump;
 
+use super::event::Cause;
 use super::vcpu::{CHECK_BUDGET, exit};
-use super::{BlockReport, Engine, Fetcher, GuestCode, Recovered, Shared, Stop, Translator, Truncated, Vcpu};
-use crate::cache::{Action, BlockId, Cache, Draft, DraftEntry, Entry, EntryKind, ExitId};
+use super::{Engine, Fetcher, GuestCode, Recovered, Shared, Stop, Translator, Truncated, Vcpu};
+use crate::cache::{Action, Cache, Draft, DraftEntry, Entry, EntryKind, ExitId};
 use crate::{GuestAddress, HostAddress, Trap};
 
 /// How a thread wants to arrive at its next instruction, and the exit to link if there is one.
@@ -58,6 +59,7 @@ impl<M: GuestCode> Translator<M> {
                     continue;
                 }
             };
+            shared.report_changes();
             if std::mem::replace(&mut vcpu.generation, shared.cache.generation()) != vcpu.generation {
                 vcpu.jit.forget_returns();
             }
@@ -123,7 +125,7 @@ impl<M: GuestCode> Shared<M> {
         let source = fetcher.fetch(pc);
         let end = pc + source.bytes.len() as u64;
         engine.translate(source, kind, cache, arena, draft).map_err(|Truncated| NoBlock::Fetch(end))?;
-        self.commit(pc, kind, started)
+        self.commit(pc, kind, false, started)
     }
 
     /// Lets the engine replace the block at `pc`.
@@ -134,38 +136,31 @@ impl<M: GuestCode> Shared<M> {
         if !engine.promote(old, &mut fetcher, cache, draft) {
             return;
         }
-        // A report shows the bytes at the entry.
-        fetcher.fetch(pc);
-        if let Ok(entry) = self.commit(pc, EntryKind::Jump, started) {
+        if let Ok(entry) = self.commit(pc, EntryKind::Jump, true, started) {
             self.cache.replace(old, entry);
         }
     }
 
-    fn commit(&mut self, pc: GuestAddress, kind: EntryKind, started: Option<Instant>) -> Result<Entry, NoBlock> {
+    fn commit(
+        &mut self,
+        pc: GuestAddress,
+        kind: EntryKind,
+        is_region: bool,
+        started: Option<Instant>,
+    ) -> Result<Entry, NoBlock> {
         let Some(block) = self.cache.commit(&mut self.draft) else {
             log::debug!("the code cache is full");
             self.flushing = true;
-            self.cache.invalidate_all();
+            self.cache.invalidate_all(Cause::CacheFull);
             return Err(NoBlock::Flushing);
         };
         if let Some(started) = started {
             self.cache.stats.translating += started.elapsed();
         }
         if self.config.report_blocks {
-            self.report(block);
+            self.report_translation(block, kind, is_region);
         }
         Ok(self.cache.lookup(pc, kind).expect("an engine opens the entry that it was asked for"))
-    }
-
-    fn report(&mut self, id: BlockId) {
-        let block = self.cache.block(id);
-        let (address, host) = self.cache.code(id);
-        let guest = &self.fetched[..block.guest_size as usize];
-        let spans =
-            self.engine.spans(block.pc..block.pc + block.guest_size.into(), self.cache.map(id), host.len() as u32);
-        let host = if self.cache.is_executable() { host } else { &[] };
-        let bytecode = self.engine.bytecode();
-        self.memory.translated(&BlockReport { pc: block.pc, guest, bytecode, address, host, spans: &spans });
     }
 
     /// Resets the cache if every thread has left it.
@@ -230,13 +225,13 @@ impl<M: GuestCode> Shared<M> {
             }
             Action::Trap(trap) => return Err(Stop::Trap(trap)),
             Action::Stale => {
-                self.cache.invalidate_block(exit.owner);
-                self.cache.invalidate(exit.target..exit.target + 1);
+                self.cache.invalidate_block(exit.owner, Cause::CodeChanged);
+                self.cache.invalidate(exit.target..exit.target + 1, Cause::CodeChanged);
             }
             Action::Hot => {
                 vcpu.check_budget = CHECK_BUDGET;
                 if self.memory.stabilize(exit.target.page()) {
-                    self.cache.invalidate(exit.target..exit.target + 1);
+                    self.cache.invalidate(exit.target..exit.target + 1, Cause::Stabilized);
                 }
             }
             Action::Assist(what) => {

@@ -2,6 +2,7 @@
 //! engine on one side and to the guest's memory on the other.
 
 mod dispatch;
+pub mod event;
 mod front;
 mod report;
 pub(crate) mod vcpu;
@@ -13,10 +14,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bumpalo::Bump;
 pub(crate) use front::FrontEnd;
-pub use report::{BlockReport, Span, Stats};
+pub(crate) use report::Span;
+pub use report::Stats;
 use smallvec::SmallVec;
 pub use vcpu::Vcpu;
 
+use self::event::{Cause, Event, Route};
 use crate::bytecode::Block;
 use crate::cache::{BlockId, Cache, Draft, EntryKind, Medium};
 use crate::guest::Guest;
@@ -42,8 +45,8 @@ pub trait GuestCode {
     /// Says that volatile code on `page` runs often. Returns whether it is no longer volatile.
     fn stabilize(&mut self, page: GuestAddress) -> bool;
 
-    /// Is told of each new block, if [`Config::report_blocks`] is set.
-    fn translated(&mut self, block: &BlockReport<'_>);
+    /// Is told of each translation and of what becomes of it, if [`Config::report_blocks`] is set.
+    fn observe(&mut self, _event: Event<'_>) {}
 }
 
 /// The result of [`GuestCode::fetch`].
@@ -96,7 +99,7 @@ pub struct Config {
     pub passes: Passes,
     /// The room for translated code, in bytes, within [`Config::CACHE_SIZES`].
     pub cache_size: u32,
-    /// Whether to call [`GuestCode::translated`].
+    /// Whether to call [`GuestCode::observe`].
     pub report_blocks: bool,
     /// Whether to measure [`Stats::translating`].
     pub time_translation: bool,
@@ -180,8 +183,13 @@ pub(crate) trait Engine: Send {
     /// Finishes an instruction whose exit has [`Action::Assist`](crate::cache::Action::Assist).
     fn assist(&self, what: u8, next: GuestAddress, vcpu: &mut Vcpu);
 
-    /// Says which host code stands for which guest bytes.
-    fn spans(&self, block: Range<GuestAddress>, map: &[u32], code_size: u32) -> Vec<Span>;
+    /// Says which host code of the last translation stands for which guest bytes.
+    fn spans(&self, map: &[u32], code_size: u32) -> Vec<Span>;
+
+    /// For an engine with no bytecode: where an instruction goes, if it leaves by a way that the cache does not link.
+    fn unlinked_route(&self, _instruction: &[u8]) -> Option<Route> {
+        None
+    }
 
     /// The optimized bytecode of the last translation, if the engine has any.
     fn bytecode(&self) -> &[Block] {
@@ -270,6 +278,7 @@ impl<M: GuestCode> Translator<M> {
         assert!(Config::CACHE_SIZES.contains(&config.cache_size), "the cache size is out of range");
         let medium = if let EngineKind::Interp(_) = config.engine { interp::MEDIUM } else { Medium::HOST_CODE };
         let mut cache = Cache::new(config.cache_size, medium)?;
+        cache.journal = config.report_blocks.then(Vec::new);
         let (engine, landmarks) = match config.engine {
             EngineKind::Mirror => Mirror::install(&mut cache, config.direct_calls),
             EngineKind::Interp(dispatch) => Interp::install(&mut cache, &config, dispatch),
@@ -304,7 +313,7 @@ impl<M: GuestCode> Translator<M> {
 /// Exclusive access to a [`Translator`]. Other threads go on running cached code.
 pub struct Locked<'a, M>(MutexGuard<'a, Shared<M>>);
 
-impl<M> Locked<'_, M> {
+impl<M: GuestCode> Locked<'_, M> {
     /// The guest's memory.
     pub fn memory(&mut self) -> &mut M {
         &mut self.0.memory
@@ -312,21 +321,28 @@ impl<M> Locked<'_, M> {
 
     /// Drops the translations of every page that `range` touches.
     pub fn invalidate(&mut self, range: Range<GuestAddress>) {
-        self.0.cache.invalidate(range);
+        self.0.cache.invalidate(range, Cause::CodeChanged);
+        self.0.report_changes();
     }
 
     /// Says whether anything can see the guest's condition flags at a fault, as is assumed at first. If nothing can,
     /// the bytecode engines leave out flags that the guest overwrites unread.
     pub fn set_precise_faults(&mut self, precise: bool) {
         if !std::mem::replace(&mut self.0.precise, precise) && precise && self.0.config.engine != EngineKind::Mirror {
-            self.0.cache.invalidate_all();
+            self.retranslate();
         }
     }
 
     /// Lifts with another variant of the same instruction set from now on.
     pub fn set_guest(&mut self, guest: &'static dyn Guest) {
         self.0.config.guest = guest;
-        self.0.cache.invalidate_all();
+        self.retranslate();
+    }
+
+    /// Drops every translation, so that every thread soon comes back to the dispatcher.
+    pub fn retranslate(&mut self) {
+        self.0.cache.invalidate_all(Cause::Reconfigured);
+        self.0.report_changes();
     }
 
     /// The counts so far.

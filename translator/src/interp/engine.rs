@@ -139,7 +139,7 @@ impl Engine for Interp {
         vcpu.cpu.pc = next;
     }
 
-    fn spans(&self, _: Range<GuestAddress>, _: &[u32], _: u32) -> Vec<Span> {
+    fn spans(&self, _: &[u32], _: u32) -> Vec<Span> {
         self.block
             .instructions()
             .map(|(address, length)| Span { guest: address..address + length as u64, host: 0..0 })

@@ -7,8 +7,6 @@ mod lookahead;
 mod profile;
 mod region;
 
-use std::ops::Range;
-
 use bumpalo::Bump;
 
 use self::profile::Profile;
@@ -171,7 +169,7 @@ impl Engine for Jit {
         }
     }
 
-    fn spans(&self, _: Range<GuestAddress>, _: &[u32], _: u32) -> Vec<Span> {
+    fn spans(&self, _: &[u32], _: u32) -> Vec<Span> {
         self.backend.spans()
     }
 

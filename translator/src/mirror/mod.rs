@@ -13,17 +13,19 @@ use std::ops::Range;
 
 use bumpalo::Bump;
 use bytemuck::Contiguous;
-use iced_x86::DecoderOptions;
+use iced_x86::{Decoder, DecoderOptions};
 
 use self::block::Emitter;
 use self::marks::marks;
 use self::operand::Rewriter;
 use self::routines::Routines;
-use crate::GuestAddress;
+use self::scan::{Class, Decoded};
 use crate::cache::{Action, Cache, Draft, EntryKind};
 use crate::engine::{DirectCalls, Engine, Landmarks, Recovered, Source, Span, Truncated, Vcpu};
+use crate::event::Route;
 use crate::guest::x86::state::{CONTROL_FLAGS, RAX, RBX, RCX, RDX, RSP, TRAP_FLAG};
 use crate::host::x64::cpuid;
+use crate::{GuestAddress, Trap};
 
 /// The instructions that Rust finishes.
 #[derive(Clone, Copy, Contiguous)]
@@ -50,6 +52,8 @@ pub(crate) struct Mirror {
     routines: Routines,
     rewriter: Rewriter,
     decoder_options: u32,
+    /// The instructions of the last translation.
+    last: Range<GuestAddress>,
 }
 
 impl Mirror {
@@ -57,7 +61,7 @@ impl Mirror {
         let is_amd = cpuid::is_amd();
         let (routines, landmarks) = Routines::install(cache, direct_calls, is_amd);
         let decoder_options = if is_amd { DecoderOptions::AMD } else { DecoderOptions::NONE };
-        (Box::new(Self { routines, rewriter: Rewriter::default(), decoder_options }), landmarks)
+        (Box::new(Self { routines, rewriter: Rewriter::default(), decoder_options, last: Range::default() }), landmarks)
     }
 }
 
@@ -71,6 +75,7 @@ impl Engine for Mirror {
         draft: &mut Draft,
     ) -> Result<(), Truncated> {
         let scan = scan::scan(source, kind, self.decoder_options, cache, arena)?;
+        self.last = source.pc..scan.instructions.last().map_or(source.pc, Decoded::next_pc);
         Emitter::new(draft, &self.routines, &mut self.rewriter, source, kind, arena).block(kind, &scan);
         Ok(())
     }
@@ -113,7 +118,8 @@ impl Engine for Mirror {
         vcpu.cpu.pc = next;
     }
 
-    fn spans(&self, block: Range<GuestAddress>, map: &[u32], code_size: u32) -> Vec<Span> {
+    fn spans(&self, map: &[u32], code_size: u32) -> Vec<Span> {
+        let block = &self.last;
         // The first mark at each guest offset starts a span, except that a landing belongs to the call before it.
         let mut starts: Vec<(u32, u32)> = Vec::new();
         for mark in marks(map) {
@@ -129,5 +135,15 @@ impl Engine for Mirror {
             .windows(2)
             .map(|pair| Span { guest: guest(pair[0].0)..guest(pair[1].0), host: pair[0].1..pair[1].1 })
             .collect()
+    }
+
+    fn unlinked_route(&self, instruction: &[u8]) -> Option<Route> {
+        let mut decoder = Decoder::new(64, instruction, self.decoder_options);
+        match Decoded::empty().decode(&mut decoder, instruction)?.class {
+            Class::IndirectJump | Class::IndirectCall => Some(Route::Indirect),
+            Class::Return => Some(Route::Return),
+            Class::SystemCall => Some(Route::Trap(Trap::SystemCall)),
+            _ => None,
+        }
     }
 }

@@ -9,8 +9,7 @@ use weft_translator::host::x64::thread::HostRegisters;
 use weft_translator::interp::Dispatch;
 use weft_translator::opt::Passes;
 use weft_translator::{
-    BlockReport, Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator, Trap,
-    Vcpu,
+    Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator, Trap, Vcpu,
 };
 
 use super::memory::code_from;
@@ -36,8 +35,6 @@ impl GuestCode for Code {
     fn stabilize(&mut self, _: GuestAddress) -> bool {
         true
     }
-
-    fn translated(&mut self, _: &BlockReport<'_>) {}
 }
 
 /// One way of running guest code.
