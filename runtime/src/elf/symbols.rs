@@ -14,21 +14,25 @@ struct Symbol {
 #[derive(Default)]
 pub struct Symbols(Vec<Symbol>);
 
+/// The position in the file of the code that is linked at `address`.
+pub(super) fn code_offset(elf: &Elf<'_>, address: u64) -> Option<u64> {
+    let mut code = elf.program_headers.iter().filter(|it| it.p_type == PT_LOAD && it.is_executable());
+    let segment = code.find(|it| address.wrapping_sub(it.p_vaddr) < it.p_filesz)?;
+    segment.p_offset.checked_add(address - segment.p_vaddr)
+}
+
 impl Symbols {
     /// Reads both symbol tables. Something that is not a sound ELF file has no symbols.
     pub fn read(file: &[u8]) -> Self {
         let Ok(elf) = Elf::parse(file) else { return Self::default() };
-        let offset_of = |address: u64| {
-            let mut code = elf.program_headers.iter().filter(|it| it.p_type == PT_LOAD && it.is_executable());
-            let segment = code.find(|it| address.wrapping_sub(it.p_vaddr) < it.p_filesz)?;
-            segment.p_offset.checked_add(address - segment.p_vaddr)
-        };
         let mut found = Vec::new();
         for (table, names) in [(&elf.syms, &elf.strtab), (&elf.dynsyms, &elf.dynstrtab)] {
             for symbol in table.iter().filter(|it| matches!(it.st_type(), STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE)) {
                 // Names that start with `$` only tell code from data.
                 let name = names.get_at(symbol.st_name).filter(|name| !name.is_empty() && !name.starts_with('$'));
-                if let (Some(name), Some(offset), false) = (name, offset_of(symbol.st_value), symbol.st_shndx == 0) {
+                if let (Some(name), Some(offset), false) =
+                    (name, code_offset(&elf, symbol.st_value), symbol.st_shndx == 0)
+                {
                     let preference = (symbol.st_size == 0, name.starts_with('_'), symbol.st_bind() != STB_GLOBAL);
                     found.push((offset, preference, name, symbol.st_size));
                 }
