@@ -1,8 +1,12 @@
 """The outside test suites: how each is fetched, how its programs are built and what is read from their runs."""
 
+import operator
 import re
+import shutil
 import subprocess
 import tempfile
+import threading
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -63,6 +67,10 @@ class Suite:
     """Programs that need more than this under the oracle are left out."""
     native_oracle: bool = False
     """Whether the host's own build is the oracle for every ISA."""
+    launch: Callable[[list[str], list[str]], list[str]] = operator.add
+    """Puts together weft's command, which is empty for a native run, and a test's."""
+    rounds: int = 1
+    """How many times each test runs."""
 
 
 def _compiled(name: Path, arguments: Callable[[Isa], host.Command], guest: Guest) -> list[str] | None:
@@ -177,6 +185,76 @@ def _cpython_tests() -> Iterator[Test]:
     return (Test(module, partial(_cpython_command, module)) for module in CPYTHON_MODULES.split())
 
 
+STRESS_SIZES = {
+    "threads": 1000,
+    "signals": 100_000,
+    "forks": 1000,
+    "rewriting": 120_000,
+    "large_program": 262_144,
+    "mappings": 20_000,
+    "address_limit": 300_000,
+    "no_new_code": 20,
+}
+
+
+def _stress_command(name: str, guest: Guest) -> list[str] | None:
+    cases = host.SCRIPTS.parent / "guest-tests/cases"
+    source = cases / f"stress_{name}.c"
+    version = zlib.crc32(b"".join(file.read_bytes() for file in [source, *sorted(cases.glob("*.h"))]))
+    program = _compiled(Path("stress", f"{name}-{version:08x}"), lambda _: ["-O2", "-DLARGE", source], guest)
+    return program and [*program, str(STRESS_SIZES[name])]
+
+
+def _stress_tests() -> Iterator[Test]:
+    return (Test(name, partial(_stress_command, name)) for name in STRESS_SIZES)
+
+
+def _launch_stress(weft: list[str], command: list[str]) -> list[str]:
+    """The signals are to land in threads that flush the cache."""
+    is_flushing = weft and Path(command[0]).name.startswith("signals")
+    return [*weft, *(["--cache-size", "64K"] if is_flushing else []), *command]
+
+
+CHROOT_PACKAGES = """bash dash coreutils diffutils findutils grep sed mawk tar xz-utils dpkg libc-bin perl-base
+    gcc libc6-dev make"""
+MAKING_ROOT = threading.Lock()
+
+
+def _chroot_command(name: str, guest: Guest) -> list[str]:
+    def make(root: Path) -> None:
+        architecture = guest.isa.debian
+        subprocess.run([host.SCRIPTS / "make-root", architecture, root, *CHROOT_PACKAGES.split()], check=True)
+        # Maintainer scripts would have made these.
+        (root / "usr/bin/awk").symlink_to("mawk")
+        (root / "usr/bin/cc").symlink_to("gcc")
+        (root / "input").mkdir()
+        with tempfile.TemporaryDirectory() as state:
+            for request in ["install", "ed"], ["source", "gzip"]:
+                download: host.Command = [host.SCRIPTS / "private-apt", architecture, state, "--download-only"]
+                subprocess.run([*download, *request], stdout=subprocess.DEVNULL, check=True)
+            for file in [*Path(state).glob("archives/*.deb"), *Path(state).glob("*.orig.tar.*z")]:
+                shutil.copy(file, root / "input")
+
+    with MAKING_ROOT:
+        root = host.cached(FOLDER / "roots" / guest.isa.debian, make)
+    return [str(root), "sh", "-c", (host.SCRIPTS / "chroot" / f"{name}.sh").read_text()]
+
+
+def _chroot_tests() -> Iterator[Test]:
+    return (Test(script.stem, partial(_chroot_command, script.stem)) for script in (host.SCRIPTS / "chroot").iterdir())
+
+
+def _launch_in_copy_of_root(weft: list[str], command: list[str]) -> list[str]:
+    """binfmt_misc passes no options, so the engine is the default one."""
+    script = 'cp -a "$3" root && exec "$1" "$2" root "${@:4}"'
+    return ["bash", "-c", script, "bash", str(host.SCRIPTS / "in-root"), weft[0] if weft else "none", *command]
+
+
+def _passed_lines(outcome: host.Outcome) -> Checks:
+    passed = re.findall(r"^PASS: (.*)", outcome.output.decode(errors="replace"), re.MULTILINE)
+    return dict.fromkeys(passed + ["the script ends well"] * (outcome.status == 0), "ok")
+
+
 SUITES = {
     "torture": Suite(partial(_gcc_tests, "torture", TORTURE, ["-O2"], bool)),
     "ieee": Suite(partial(_gcc_tests, "ieee", f"{TORTURE}/ieee", ["-O2", "-fno-inline"], bool)),
@@ -195,6 +273,16 @@ SUITES = {
         seconds=900,
         native_oracle=True,
     ),
+    "chroot": Suite(
+        _chroot_tests,
+        isas=(AARCH64,),
+        checks=_passed_lines,
+        unit="checks",
+        seconds=7200,
+        native_oracle=True,
+        launch=_launch_in_copy_of_root,
+    ),
+    "stress": Suite(_stress_tests, unit="runs", seconds=900, native_oracle=True, launch=_launch_stress, rounds=20),
 }
 
 
@@ -203,4 +291,4 @@ def oracle_command(suite: Suite, test: Test, guest: Guest) -> list[str] | None:
     native = suite.native_oracle or guest.isa == NATIVE.isa
     command = test.command(NATIVE if native else guest)
     limit = ["prlimit", f"--cpu={suite.oracle_cpu_seconds}"] if suite.oracle_cpu_seconds else []
-    return command and [*limit, *([] if native else guest.qemu()), *command]
+    return command and [*limit, *suite.launch([] if native else guest.qemu(), command)]
