@@ -98,4 +98,6 @@ pub enum Trap {
     CodeChanged,
     /// An earlier x87 instruction left an unmasked exception pending.
     X87,
+    /// A module has no instruction here, as when its program has generated machine code.
+    NoCode,
 }

@@ -13,6 +13,7 @@ pub mod host;
 pub mod interp;
 mod jit;
 mod mirror;
+pub mod module;
 pub mod opt;
 
 pub use address::{GuestAddress, HostAddress};

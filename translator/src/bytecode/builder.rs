@@ -93,6 +93,11 @@ impl<'a> Builder<'a> {
         self.exit_if_compare(Type::I64, Condition::NotEqual, condition, 0, target);
     }
 
+    /// How many ops the block has so far.
+    pub fn op_count(&self) -> usize {
+        self.block.borrow().ops.len()
+    }
+
     /// Whether the block has its final exit.
     pub fn is_finished(&self) -> bool {
         self.block.borrow().ops.last().is_some_and(|op| op.effects().any(Effects::ENDS))

@@ -140,6 +140,7 @@ choice! {
         Float "float",
         CodeChanged "code_changed",
         X87 "x87",
+        NoCode "no_code",
     }
 }
 
