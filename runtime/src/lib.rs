@@ -5,4 +5,6 @@ pub mod command;
 mod elf;
 mod host;
 mod linux;
+pub mod module;
+mod output;
 mod tools;

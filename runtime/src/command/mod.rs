@@ -24,7 +24,7 @@ use crate::linux::{self, Hidden, InitialStack, Launch, LaunchError, Role};
 use crate::tools::Escaped;
 
 /// The exit status for a failure of weft's own.
-const FAILED: i32 = 125;
+pub(crate) const FAILED: i32 = 125;
 const CANNOT_RUN: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
@@ -90,7 +90,7 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
         }
         None => {
             let path = find_program(&program_name, stack.variable("PATH"))?;
-            let executable = Executable::open(&path);
+            let executable = Executable::open_named(&path);
             (path.into(), executable)
         }
     };
@@ -98,7 +98,7 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
         executable.and_then(|executable| Program::resolve(executable, settings.root.as_ref())).map_err(|refusal| {
             Failure::of_file(if matches!(refusal, Refusal::Missing) { NOT_FOUND } else { CANNOT_RUN }, &path, refusal)
         })?;
-    if insists_on_mirror && program.main.image.isa != Isa::X86_64 {
+    if insists_on_mirror && (program.main.image.isa != Isa::X86_64 || program.module.is_some()) {
         return Err(Failure::of_file(CANNOT_RUN, &path, "mirror runs only x86-64 programs; leave out --engine"));
     }
     if inherited.is_none() && settings.reports.has_text() {
@@ -114,8 +114,11 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
 }
 
 /// Looks up a bare name in PATH as a shell does: the first file that is executable, or else the first that is there.
+/// A module in the current folder comes before those.
 fn find_program(name: &OsStr, search_path: Option<&OsStr>) -> Result<PathBuf, Failure> {
-    if name.as_bytes().contains(&b'/') {
+    let is_module_here =
+        || Path::new(name).extension().is_some_and(|end| end.eq_ignore_ascii_case("wbc")) && Path::new(name).is_file();
+    if name.as_bytes().contains(&b'/') || is_module_here() {
         return Ok(name.into());
     }
     let folders = std::env::split_paths(search_path.unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));

@@ -130,6 +130,10 @@ impl Memory {
         self.executable.get(&address).map_or(0, |&writable| PROT_EXEC | if writable { PROT_WRITE } else { 0 })
     }
 
+    pub fn executable_ranges(&self) -> RangeSet<u64> {
+        self.executable.iter().map(|(range, _)| range.clone()).collect()
+    }
+
     pub fn is_protected(&self, page: u64) -> bool {
         self.watches.get(&page).is_some_and(|watch| watch.is_protected)
     }

@@ -4,6 +4,7 @@ pub mod abi;
 mod descriptors;
 mod load;
 mod memory;
+pub mod module;
 mod process;
 mod procfs;
 pub mod program;

@@ -107,10 +107,10 @@ fn default_cache_size() -> u32 {
 
 /// Loads a program and runs it on this thread.
 pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infallible, LaunchError> {
-    let Launch { program, path, mut stack, hidden, stacks } = launch;
+    let Launch { mut program, path, mut stack, hidden, stacks } = launch;
     let abi = abi::of(program.main.image.isa);
     let engine = match settings.engine {
-        Some(EngineKind::Mirror) | None if abi.is_host() => EngineKind::Mirror,
+        Some(EngineKind::Mirror) | None if abi.is_host() && program.module.is_none() => EngineKind::Mirror,
         Some(EngineKind::Mirror) | None => EngineKind::Jit(Default::default()),
         Some(other) => other,
     };
@@ -158,8 +158,11 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
     }
     // SAFETY: `stack` holds copies of all that is needed, and this thread runs on `stacks`.
     let layout = unsafe { stack.rewrite(&path, abi.platform(), auxiliary) };
+    if let Some(module) = program.module.take() {
+        super::module::install(*module, &program.main.image, &mut locked).map_err(LaunchError::Segments)?;
+    }
     if program.main.image.has_executable_stack {
-        make_stack_executable(memory);
+        make_stack_executable(locked.memory());
     }
     drop(locked);
 

@@ -9,9 +9,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use weft_translator::module::Module;
+
 use super::root::{self, Root};
 use crate::elf::{Defect, Image, Isa};
 use crate::host::{Errno, Sysno, address_of, errno, system_call};
+use crate::module::{self, Unusable};
 use crate::tools::Escaped;
 
 /// The kernel reads this much of a file to tell its format, and so of a `#!` line.
@@ -40,7 +43,9 @@ pub enum Refusal {
     Unreadable,
     #[error("{}; check the path", .0.description().unwrap_or("unknown error"))]
     Open(Errno),
-    #[error("it is neither an ELF program nor a `#!` script; if it is a script, give it a `#!` line")]
+    #[error(
+        "it is neither an ELF program, a bytecode module nor a `#!` script; if it is a script, give it a `#!` line"
+    )]
     UnknownFormat,
     #[error("its `#!` line names no interpreter in its first {HEAD_SIZE} bytes; correct that line")]
     BadScript,
@@ -48,6 +53,8 @@ pub enum Refusal {
     TooManyScripts,
     #[error(transparent)]
     Elf(#[from] Defect),
+    #[error(transparent)]
+    Module(#[from] Unusable),
     #[error("{}", InterpreterMessage(.0, .1))]
     Interpreter(PathBuf, Box<Refusal>),
     #[error("install {}, or pass -L with a folder that has the guest's libraries", cross_libraries(*.0).0)]
@@ -79,7 +86,9 @@ impl Refusal {
             Self::Missing | Self::NoRoot(_) => Some(Errno::ENOENT),
             Self::NotRegular | Self::NotExecutable => Some(Errno::EACCES),
             Self::Open(errno) => Some(*errno),
-            Self::BadScript | Self::Elf(Defect::Malformed(_) | Defect::Truncated(_)) => Some(Errno::ENOEXEC),
+            Self::BadScript | Self::Module(_) | Self::Elf(Defect::Malformed(_) | Defect::Truncated(_)) => {
+                Some(Errno::ENOEXEC)
+            }
             Self::TooManyScripts => Some(Errno::ELOOP),
             Self::Interpreter(_, cause) => cause.errno(),
             Self::WrongInterpreter => Some(Errno::ELIBBAD),
@@ -99,6 +108,16 @@ impl Executable {
         // Opening a FIFO or a terminal by mistake must do no harm.
         let opened = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
         Self::check(opened.map_err(|error| Self::refusal(errno(error)))?)
+    }
+
+    /// As [`Self::open`], for the file that the user names. A module is a document too, and need not be executable.
+    pub fn open_named(path: &Path) -> Result<Self, Refusal> {
+        Self::open(path).or_else(|refusal| {
+            let file = matches!(refusal, Refusal::NotExecutable).then(|| File::open(path).ok()).flatten();
+            let mut head = [0; 4];
+            let file = file.filter(|file| file.read_exact_at(&mut head, 0).is_ok() && Module::is_module(&head));
+            file.and_then(|file| Some(Self { metadata: file.metadata().ok()?, file })).ok_or(refusal)
+        })
     }
 
     pub fn refusal(open_error: Errno) -> Refusal {
@@ -129,16 +148,26 @@ impl Executable {
         let mut buffer = [0; HEAD_SIZE];
         let length = self.file.read_at(&mut buffer, 0).map_err(|error| Refusal::Open(errno(error)))?;
         match &buffer[..length] {
-            head @ [0x7f, b'E', b'L', b'F', ..] => Ok(Format::Elf(Image::read(&self.file, self.metadata.len(), head)?)),
+            head @ [0x7f, b'E', b'L', b'F', ..] => {
+                Ok(Format::Image(Image::read(&self.file, self.metadata.len(), head)?, None))
+            }
             [b'#', b'!', ..] => parse_script(&buffer).ok_or(Refusal::BadScript),
+            head if Module::is_module(head) => {
+                let module = module::read(&self.file, self.metadata.len(), head)?;
+                Ok(Format::Image(module::image(&module)?, Some(Box::new(module))))
+            }
             _ => Err(Refusal::UnknownFormat),
         }
     }
 }
 
 enum Format {
-    Elf(Image),
-    Script { interpreter: OsString, argument: Option<OsString> },
+    /// An ELF file, or a module and its description as one.
+    Image(Image, Option<Box<Module>>),
+    Script {
+        interpreter: OsString,
+        argument: Option<OsString>,
+    },
 }
 
 /// Splits a `#!` line into an interpreter and at most one argument. The argument may be cut short, but not the name.
@@ -164,6 +193,8 @@ pub struct Loadable {
 /// Everything that must be mapped to run a file.
 pub struct Program {
     pub main: Loadable,
+    /// What `main` holds, if it is a module.
+    pub module: Option<Box<Module>>,
     pub interpreter: Option<Loadable>,
     /// What `#!` lines put before the script's path, which then replaces the first argument. Empty for an ELF file.
     pub script_arguments: Vec<OsString>,
@@ -180,10 +211,16 @@ impl Program {
                 None => cause,
             };
             match executable.format().map_err(blame)? {
-                Format::Elf(image) => {
+                Format::Image(image, module) => {
                     let root = Self::root_for(&image, root);
                     let interpreter = Self::interpreter_of(&image, root.as_ref()).map_err(blame)?;
-                    return Ok(Self { main: Loadable { executable, image }, interpreter, script_arguments, root });
+                    return Ok(Self {
+                        main: Loadable { executable, image },
+                        module,
+                        interpreter,
+                        script_arguments,
+                        root,
+                    });
                 }
                 Format::Script { interpreter, argument } => {
                     executable = Executable::open(&root::resolve(root, interpreter.as_ref()))
@@ -213,7 +250,7 @@ impl Program {
         let Some(path) = &program.interpreter else { return Ok(None) };
         let loadable =
             Executable::open(&root::resolve(root, path)).and_then(|executable| match executable.format()? {
-                Format::Elf(image) if image.isa == program.isa => Ok(Loadable { executable, image }),
+                Format::Image(image, None) if image.isa == program.isa => Ok(Loadable { executable, image }),
                 _ => Err(Refusal::WrongInterpreter),
             });
         loadable.map(Some).map_err(|cause| match cause {

@@ -93,6 +93,7 @@ impl Thread {
                 Stop::Trap(Trap::CodeChanged) => {
                     self.process.translator.lock().invalidate(aarch64::state::changed_code(&self.vcpu.cpu));
                 }
+                Stop::Trap(Trap::NoCode) => self.stop_without_code(),
                 Stop::Trap(trap) => self.raise(self.process.abi.trap_fault(trap, &self.vcpu.cpu), Some(trap)),
                 Stop::Interrupted => self.deliver_signals(None),
                 Stop::Fault => self.handle_fault(),
@@ -119,6 +120,7 @@ impl Thread {
         }
         if let Some(guest) = self.process.abi.guest_for_wild_addresses()
             && fault.info.code == libc::SI_KERNEL
+            && super::module::running().is_none()
             && !std::mem::replace(&mut self.has_used_wild_address, true)
         {
             return self.process.translator.lock().set_guest(guest);

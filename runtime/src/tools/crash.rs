@@ -60,6 +60,16 @@ pub fn report_crash(fault: &Fault, trap: Option<Trap>, cpu: &Cpu, abi: &dyn Abi)
     write_error(text.as_bytes());
 }
 
+/// Says that a module's program went where the module has no instruction.
+pub fn report_missing_code(pc: weft_translator::GuestAddress) {
+    let place = Locator::default().locate(pc);
+    let text = format!(
+        "weft: the module has no code at {pc:?}, {place}; a module cannot run machine code that its program makes or \
+         loads, so run such a program's ELF file instead\n"
+    );
+    write_error(text.as_bytes());
+}
+
 /// Reports a fault in weft's own code, from the signal handler.
 pub fn report_own_crash(signal: i32, pc: u64) {
     let mut text = std::io::Cursor::new([0; 128]);

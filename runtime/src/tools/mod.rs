@@ -8,7 +8,7 @@ mod stats;
 pub mod strace;
 mod trace;
 
-pub use crash::{report_crash, report_own_crash};
+pub use crash::{report_crash, report_missing_code, report_own_crash};
 pub use escape::Escaped;
 use locate::Locator;
 use perf_map::PerfMap;

@@ -35,7 +35,8 @@ struct Frame {
     general: [u64; 32],
     pc: u64,
     pstate: u64,
-    alignment: u64,
+    /// In the padding.
+    spare_registers: u64,
 }
 
 /// The record of the floating-point registers, after its header.
@@ -205,6 +206,7 @@ impl Abi for Arm64 {
             general: std::array::from_fn(|register| cpu.ints[X0 + register]),
             pc: cpu.pc.0,
             pstate: state::nzcv(cpu),
+            spare_registers: saved.spare_registers,
             ..Frame::zeroed()
         };
         let float = FloatRecord {
@@ -246,7 +248,11 @@ impl Abi for Arm64 {
         state::set_nzcv(cpu, frame.pstate);
         state::set_fpcr(cpu, float.control);
         state::set_fpsr(cpu, float.status);
-        Ok(Restored { mask: frame.mask, alternate_stack: frame.alternate_stack })
+        Ok(Restored {
+            mask: frame.mask,
+            alternate_stack: frame.alternate_stack,
+            spare_registers: frame.spare_registers,
+        })
     }
 
     fn registers(&self, cpu: &Cpu) -> Vec<(String, u64)> {

@@ -37,7 +37,9 @@ struct Context {
     old_mask: u64,
     fault_address: u64,
     extended_state: u64,
-    reserved: [u64; 8],
+    /// In the reserved words.
+    spare_registers: u64,
+    reserved: [u64; 7],
     mask: u64,
 }
 
@@ -192,6 +194,7 @@ impl Abi for X86_64 {
             old_mask: saved.mask,
             fault_address: details.address,
             extended_state,
+            spare_registers: saved.spare_registers,
             mask: saved.mask,
             ..Context::zeroed()
         };
@@ -235,7 +238,11 @@ impl Abi for X86_64 {
         }
         cpu.pc = GuestAddress(context.rip);
         set_rflags(cpu, context.rflags);
-        Ok(Restored { mask: context.mask, alternate_stack: context.alternate_stack })
+        Ok(Restored {
+            mask: context.mask,
+            alternate_stack: context.alternate_stack,
+            spare_registers: context.spare_registers,
+        })
     }
 
     fn registers(&self, cpu: &Cpu) -> Vec<(String, u64)> {

@@ -31,6 +31,8 @@ pub struct Delivery {
 pub struct Restored {
     pub mask: u64,
     pub alternate_stack: AlternateStack,
+    /// Where a module's spare registers were saved, or zero. The frame has it in a word that the kernel leaves unused.
+    pub spare_registers: u64,
 }
 
 /// Sends a signal to this thread again, for the kernel to keep or act on.
@@ -214,17 +216,18 @@ impl Thread {
         let stack_pointer = self.vcpu.cpu.ints[abi.stack_pointer()];
         let is_nested = alternate_stack.is_in_use(stack_pointer);
         let switches = action.has(libc::SA_ONSTACK) && alternate_stack.size != 0 && !is_nested;
-        let delivery = Delivery {
+        let mut delivery = Delivery {
             info: *info,
             details,
             action,
-            saved: Restored { mask: masks.restored, alternate_stack },
+            saved: Restored { mask: masks.restored, alternate_stack, spare_registers: 0 },
             stack_top: match switches {
                 true => alternate_stack.start.wrapping_add(alternate_stack.size),
                 false => stack_pointer.wrapping_sub(abi.red_zone()),
             },
             stack_limit: if switches || is_nested { alternate_stack.start } else { 0 },
         };
+        delivery.saved.spare_registers = self.save_spare_registers(&mut delivery.stack_top)?;
         abi.push_signal_frame(self, &delivery)?;
         if alternate_stack.flags & SS_AUTODISARM != 0 {
             self.signals.alternate_stack = AlternateStack::NONE;
@@ -239,7 +242,8 @@ impl Thread {
         let abi = self.process.abi;
         let frame_pointer = self.vcpu.cpu.ints[abi.stack_pointer()];
         match abi.pop_signal_frame(self) {
-            Ok(Restored { mask, alternate_stack }) => {
+            Ok(Restored { mask, alternate_stack, spare_registers }) => {
+                self.restore_spare_registers(spare_registers);
                 self.set_mask(mask);
                 // As in the kernel, a stack that cannot be set is no error here.
                 let _: Result<(), Errno> =
