@@ -23,6 +23,7 @@ use self::event::{Cause, Event, Route};
 use crate::bytecode::Block;
 use crate::cache::{BlockId, Cache, Draft, EntryKind, Medium};
 use crate::guest::Guest;
+use crate::guest::x86::model::{Missing, Model};
 use crate::interp::{self, Dispatch, Interp};
 use crate::jit::{Jit, Tiering};
 use crate::mirror::Mirror;
@@ -39,6 +40,11 @@ pub trait GuestCode {
 
     /// The aligned pointer at `address`, if the owner will call [`Locked::invalidate`] on its page before it changes.
     fn constant_pointer(&self, _address: GuestAddress) -> Option<GuestAddress> {
+        None
+    }
+
+    /// The variant of the instruction set that the code at `address` is for, if that is not [`Config::guest`].
+    fn guest_at(&self, _address: GuestAddress) -> Option<&'static dyn Guest> {
         None
     }
 
@@ -82,6 +88,16 @@ pub enum EngineKind {
     Interp(Dispatch),
     /// Lifts to bytecode and compiles that.
     Jit(Tiering),
+}
+
+impl EngineKind {
+    /// As much of an x86 model as this engine offers on this host, unless that leaves out something essential.
+    pub fn offer(self, model: Model) -> Result<Model, Missing> {
+        match self {
+            Self::Mirror => model.within(crate::host::x64::cpuid::usable),
+            _ => model.within(|leaf, subleaf| Model::LIFTED.cpuid(leaf, subleaf)),
+        }
+    }
 }
 
 /// One byte for each value of the low sixteen bits of a system call's number. While it is nonzero, an engine may make
@@ -140,7 +156,7 @@ impl Fetcher<'_> {
             bytes: &self.buffer[..length],
             volatile,
             precise: self.precise,
-            guest: self.guest,
+            guest: self.memory.guest_at(pc).unwrap_or(self.guest),
             memory: self.memory,
         }
     }
@@ -280,7 +296,7 @@ impl<M: GuestCode> Translator<M> {
         let mut cache = Cache::new(config.cache_size, medium)?;
         cache.journal = config.report_blocks.then(Vec::new);
         let (engine, landmarks) = match config.engine {
-            EngineKind::Mirror => Mirror::install(&mut cache, config.direct_calls),
+            EngineKind::Mirror => Mirror::install(&mut cache, &config),
             EngineKind::Interp(dispatch) => Interp::install(&mut cache, &config, dispatch),
             EngineKind::Jit(tiering) => Jit::install(&mut cache, &config, tiering),
         };

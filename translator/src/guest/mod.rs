@@ -27,6 +27,11 @@ pub trait Guest: Sync + std::fmt::Debug {
     /// Lifts one block, by calling [`Lifting::each_instruction`]. Whatever is costly to set up can so serve them all.
     fn lift(&self, lifting: Lifting<'_>) -> Result<(), Truncated>;
 
+    /// The processor, if this is an x86 guest whose model was chosen.
+    fn x86_processor(&self) -> Option<&x86::Processor> {
+        None
+    }
+
     /// The rules that its floating-point ops follow.
     fn float_rules(&self) -> FloatRules;
 

@@ -190,7 +190,7 @@ impl<'a> Emitter<'a> {
         self.mark(if is_quick_return { Shape::StartBelowStack } else { Shape::Start });
         match decoded.class {
             Class::Nop => {}
-            Class::Plain => {
+            Class::Plain | Class::Edited => {
                 self.copy(decoded);
                 if self.step && matches!(instruction.mnemonic(), Mnemonic::Pushf | Mnemonic::Pushfq) {
                     self.finish_in_rust(decoded, Assist::PushedFlags);
@@ -232,6 +232,12 @@ impl<'a> Emitter<'a> {
                 self.draft.code.branch(Branch::Jump, self.routines.system_call);
             }
             Class::Cpuid => self.exit(Branch::Jump, decoded.next_pc(), Assist::Cpuid.into()),
+            Class::Components => {
+                // A signal before the exit finds the instruction still to run, which does no harm.
+                self.copy(decoded);
+                self.exit(Branch::Jump, decoded.next_pc(), Assist::Components.into());
+            }
+            Class::SaveState(components) => self.save_state(decoded, components),
             Class::GsBase => self.gs_base(decoded),
             Class::Trap(trap) => {
                 let pc = if trap == Trap::LegacySystemCall { decoded.next_pc() } else { decoded.pc() };

@@ -21,8 +21,9 @@ use self::operand::Rewriter;
 use self::routines::Routines;
 use self::scan::{Class, Decoded};
 use crate::cache::{Action, Cache, Draft, EntryKind};
-use crate::engine::{DirectCalls, Engine, Landmarks, Recovered, Source, Span, Truncated, Vcpu};
+use crate::engine::{Config, Engine, Landmarks, Recovered, Source, Span, Truncated, Vcpu};
 use crate::event::Route;
+use crate::guest::x86::model::Model;
 use crate::guest::x86::state::{CONTROL_FLAGS, RAX, RBX, RCX, RDX, RSP, TRAP_FLAG};
 use crate::host::x64::cpuid;
 use crate::{GuestAddress, Trap};
@@ -32,6 +33,8 @@ use crate::{GuestAddress, Trap};
 #[repr(u8)]
 enum Assist {
     Cpuid,
+    /// `xgetbv` has given the host's state components, which are more than the model's.
+    Components,
     /// A single step is over.
     Step,
     /// So is a single step that has stored the guest's PC itself.
@@ -52,16 +55,22 @@ pub(crate) struct Mirror {
     routines: Routines,
     rewriter: Rewriter,
     decoder_options: u32,
+    /// The processor that the guest is to see, if not the host's.
+    model: Option<Model>,
     /// The instructions of the last translation.
     last: Range<GuestAddress>,
 }
 
 impl Mirror {
-    pub fn install(cache: &mut Cache, direct_calls: &'static DirectCalls) -> (Box<dyn Engine>, Landmarks) {
+    pub fn install(cache: &mut Cache, config: &Config) -> (Box<dyn Engine>, Landmarks) {
         let is_amd = cpuid::is_amd();
-        let (routines, landmarks) = Routines::install(cache, direct_calls, is_amd);
+        let (routines, landmarks) = Routines::install(cache, config.direct_calls, is_amd);
+        let model = config.guest.x86_processor().map(|processor| processor.model);
         let decoder_options = if is_amd { DecoderOptions::AMD } else { DecoderOptions::NONE };
-        (Box::new(Self { routines, rewriter: Rewriter::default(), decoder_options, last: Range::default() }), landmarks)
+        (
+            Box::new(Self { routines, rewriter: Rewriter::default(), decoder_options, model, last: Range::default() }),
+            landmarks,
+        )
     }
 }
 
@@ -108,9 +117,14 @@ impl Engine for Mirror {
             Assist::IndirectStep => return,
             Assist::Step => {}
             Assist::Cpuid => {
-                let result = cpuid::mirrored(ints[RAX] as u32, ints[RCX] as u32);
+                let (leaf, subleaf) = (ints[RAX] as u32, ints[RCX] as u32);
+                let result = match &self.model {
+                    Some(model) => cpuid::modelled(model, leaf, subleaf),
+                    None => cpuid::mirrored(leaf, subleaf),
+                };
                 [ints[RAX], ints[RBX], ints[RCX], ints[RDX]] = result.map(u64::from);
             }
+            Assist::Components => (ints[RAX], ints[RDX]) = (ints[RAX] & self.model.map_or(0, |it| it.components()), 0),
             // SAFETY: the guest has just written the flags there.
             Assist::PushedFlags => unsafe { *(ints[RSP] as *mut u8).add(1) |= (ints[CONTROL_FLAGS] >> 8) as u8 & 1 },
             Assist::PoppedFlags => ints[CONTROL_FLAGS] &= !TRAP_FLAG,

@@ -10,7 +10,7 @@ use super::scan::Decoded;
 use crate::Trap;
 use crate::cache::Action;
 use crate::engine::vcpu::offsets;
-use crate::guest::x86::state::GS_BASE;
+use crate::guest::x86::state::{GS_BASE, RAX, RDX};
 use crate::host::x64::{Branch, emit};
 
 const MAX_LENGTH: usize = 15;
@@ -65,6 +65,10 @@ impl Emitter<'_> {
     /// Emits a whole instruction that does not branch.
     pub fn copy(&mut self, decoded: &Decoded<'_>) {
         self.relocate(decoded);
+        self.finish_borrowing(decoded);
+    }
+
+    fn finish_borrowing(&mut self, decoded: &Decoded<'_>) {
         if self.saved != 0 {
             self.pc = decoded.next_pc();
             self.mark(Shape::Inside);
@@ -140,6 +144,38 @@ impl Emitter<'_> {
         borrowed
     }
 
+    /// Puts the address of an explicit memory operand in `offset`, without its segment's base.
+    fn load_offset(&mut self, decoded: &Decoded<'_>, offset: Register) {
+        let instruction = &decoded.instruction;
+        let has_registers = instruction.memory_base() != Register::None || instruction.memory_index() != Register::None;
+        if has_registers && decoded.relative_at == 0 {
+            let operand = MemoryOperand::with_base_index_scale_displ_size(
+                instruction.memory_base(),
+                instruction.memory_index(),
+                instruction.memory_index_scale(),
+                instruction.memory_displacement64() as i64,
+                instruction.memory_displ_size().min(1),
+            );
+            self.encode(&Instruction::with2(Code::Lea_r64_m, offset, operand).expect("`lea` takes these operands"));
+        } else {
+            emit!(self.draft.code; mov Rq(number(offset)), QWORD instruction.memory_displacement64() as i64);
+        }
+    }
+
+    /// Emits `xsave` or one of its kin for no more than `components`, as the guest has made room for only those.
+    pub fn save_state(&mut self, decoded: &Decoded<'_>, components: u8) {
+        if uses_gs(&decoded.instruction) {
+            return self.exit(Branch::Jump, self.pc, Action::Trap(Trap::Unsupported));
+        }
+        self.save(RAX);
+        self.save(RDX);
+        let [area] = self.borrow(&decoded.instruction);
+        self.load_offset(decoded, area);
+        emit!(self.draft.code; mov edx, components as i32; pext eax, eax, edx; pdep eax, eax, edx; mov edx, 0);
+        self.encode_with_operand(decoded.instruction, area, Register::None);
+        self.finish_borrowing(decoded);
+    }
+
     /// The host's `gs` is the translator's, so the guest's base is added by hand.
     fn through_gs(&mut self, decoded: &Decoded<'_>) {
         let mut instruction = decoded.instruction;
@@ -160,19 +196,7 @@ impl Emitter<'_> {
             };
         }
         let [base, offset] = self.borrow(&instruction);
-        let has_registers = instruction.memory_base() != Register::None || instruction.memory_index() != Register::None;
-        if has_registers && decoded.relative_at == 0 {
-            let operand = MemoryOperand::with_base_index_scale_displ_size(
-                instruction.memory_base(),
-                instruction.memory_index(),
-                instruction.memory_index_scale(),
-                instruction.memory_displacement64() as i64,
-                instruction.memory_displ_size().min(1),
-            );
-            self.encode(&Instruction::with2(Code::Lea_r64_m, offset, operand).expect("`lea` takes these operands"));
-        } else {
-            emit!(self.draft.code; mov Rq(number(offset)), QWORD instruction.memory_displacement64() as i64);
-        }
+        self.load_offset(decoded, offset);
         emit!(self.draft.code; gs mov Rq(number(base)), [offsets::int(GS_BASE)]);
         instruction.set_segment_prefix(Register::None);
         instruction.set_code(match instruction.code() {

@@ -9,6 +9,7 @@ use iced_x86::{Code, Decoder, DecoderError, FlowControl, Instruction, Mnemonic, 
 
 use crate::cache::{Cache, EntryKind};
 use crate::engine::{MAX_SOURCE, Source, Truncated};
+use crate::guest::x86::model::Model;
 use crate::{GuestAddress, Trap};
 
 /// What translation must do about an instruction.
@@ -32,6 +33,12 @@ pub(super) enum Class {
     Return,
     SystemCall,
     Cpuid,
+    /// Copy it from [`Decoded::bytes`], which are not the guest's.
+    Edited,
+    /// `xgetbv`, under a model.
+    Components,
+    /// `xsave` or one of its kin, under a model with these state components.
+    SaveState(u8),
     /// `rdgsbase` or `wrgsbase`.
     GsBase,
     Trap(Trap),
@@ -90,6 +97,7 @@ impl Class {
                 | Self::Signal
                 | Self::SystemCall
                 | Self::Cpuid
+                | Self::Components
                 | Self::Trap(_)
         )
     }
@@ -112,7 +120,7 @@ impl<'a> Decoded<'a> {
     /// Becomes the next instruction of `decoder`, which reads `source`, unless that is cut short. Instructions are
     /// large, so they are decoded in place.
     #[inline]
-    pub fn decode(&mut self, decoder: &mut Decoder<'_>, source: &'a [u8]) -> Option<&Self> {
+    pub fn decode(&mut self, decoder: &mut Decoder<'_>, source: &'a [u8]) -> Option<&mut Self> {
         let start = decoder.position();
         decoder.decode_out(&mut self.instruction);
         if self.instruction.is_invalid() && decoder.last_error() == DecoderError::NoMoreBytes {
@@ -123,6 +131,30 @@ impl<'a> Decoded<'a> {
         }
         (self.bytes, self.class) = (&source[start..decoder.position()], Class::of(&self.instruction));
         Some(self)
+    }
+
+    /// Makes the instruction do what it would on `model`.
+    fn restrict(&mut self, model: &Model, arena: &'a Bump) {
+        use Mnemonic::*;
+        self.class = match self.instruction.mnemonic() {
+            _ if model.lacks(&self.instruction).is_some() => Class::Trap(Trap::Unsupported),
+            Xgetbv => Class::Components,
+            Xsave | Xsave64 | Xsavec | Xsavec64 | Xsaveopt | Xsaveopt64 | Xrstor | Xrstor64 => {
+                Class::SaveState(model.components() as u8)
+            }
+            // The host would take this for `tzcnt`. The prefix for `ds` means nothing.
+            Bsf if self.instruction.has_rep_prefix() => {
+                let bytes = arena.alloc_slice_copy(self.bytes);
+                bytes
+                    .iter_mut()
+                    .take_while(|byte| **byte != 0x0f)
+                    .filter(|byte| **byte == 0xf3)
+                    .for_each(|byte| *byte = 0x3e);
+                self.bytes = bytes;
+                Class::Edited
+            }
+            _ => return,
+        };
     }
 
     /// Whether the instruction means the same wherever it is.
@@ -176,6 +208,8 @@ pub(super) fn scan<'a>(
     cache: &Cache,
     arena: &'a Bump,
 ) -> Result<Scan<'a>, Truncated> {
+    let model = source.guest.x86_processor().map(|processor| &processor.model);
+    let decoder_options = decoder_options | model.map_or(0, Model::decoder_options);
     let mut decoder = Decoder::with_ip(64, source.bytes, source.pc.0, decoder_options);
     let mut instructions = Vec::with_capacity_in(source.bytes.len() / 2, arena);
     let (mut targets, mut loop_heads) = (Offsets::default(), Offsets::default());
@@ -187,6 +221,9 @@ pub(super) fn scan<'a>(
             instructions.pop();
             break;
         };
+        if let Some(model) = model {
+            decoded.restrict(model, arena);
+        }
         match decoded.class {
             Class::Call | Class::IndirectCall => {
                 let must_translate = source.volatile || is_first && matches!(kind, EntryKind::Jump | EntryKind::Step);

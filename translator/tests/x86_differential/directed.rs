@@ -57,14 +57,14 @@ fn instructions_that_only_trap_give_the_right_trap() {
 
 #[test]
 fn cpuid_gives_the_model() {
-    let known = model::LEAVES.iter().map(|known| (known.leaf, known.subleaf));
+    let known = model::Model::LIFTED.leaves().map(|known| (known.leaf, known.subleaf));
     for (leaf, subleaf) in known.chain([(1, 9), (4, 4), (7, 1), (0x4000_0000, 0)]) {
         let set_up =
             |cpu: &mut Cpu| [cpu.ints[RAX], cpu.ints[RCX]] = [leaf, subleaf].map(|low| 1 << 32 | u64::from(low));
         run(X86::Long, &[0x0f, 0xa2], set_up, |after| {
             assert_eq!(
                 [RAX, RBX, RCX, RDX].map(|register| after.cpu.ints[register]),
-                model::cpuid(leaf, subleaf).map(u64::from)
+                model::Model::LIFTED.cpuid(leaf, subleaf).map(u64::from)
             );
         });
     }

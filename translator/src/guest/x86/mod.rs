@@ -1,11 +1,13 @@
 //! The x86-64 and i386 instruction sets.
 
+mod catalogue;
 mod lift;
 pub mod model;
 pub mod state;
 
 use iced_x86::{Decoder, DecoderError, DecoderOptions, Formatter, Instruction, IntelFormatter};
 
+use self::model::Model;
 use super::{Guest, Lifting, Refusal, Truncated};
 use crate::bytecode::{Class, FloatRules};
 use crate::{Cpu, GuestAddress, Trap};
@@ -13,7 +15,7 @@ use crate::{Cpu, GuestAddress, Trap};
 /// The most bytes that an instruction may have.
 const LONGEST_INSTRUCTION: usize = 15;
 
-/// The x86 guest, in one of its two modes. It is the processor that [`model`] describes.
+/// The x86 guest, in one of its two modes. It is the processor [`Model::LIFTED`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum X86 {
     /// 64-bit mode.
@@ -53,8 +55,22 @@ impl X86 {
         }
     }
 
-    fn decoder(self, bytes: &[u8], address: GuestAddress) -> Decoder<'_> {
-        Decoder::with_ip(self.bits(), bytes, address.0, DecoderOptions::NONE)
+    fn decoder<'a>(self, bytes: &'a [u8], address: GuestAddress, model: Option<&Model>) -> Decoder<'a> {
+        Decoder::with_ip(self.bits(), bytes, address.0, model.map_or(DecoderOptions::NONE, Model::decoder_options))
+    }
+
+    fn lift_as(self, model: Option<&Model>, lifting: Lifting<'_>) -> Result<(), Truncated> {
+        // Making a decoder takes twice as long as decoding an instruction.
+        let (mut decoder, mut instruction) =
+            (self.decoder(lifting.bytes, lifting.start, model), Instruction::default());
+        lifting.each_instruction(|builder, bytes, _| {
+            let length = decode(&mut decoder, &mut instruction)?;
+            let lifted = match model.and_then(|model| model.lacks(&instruction)) {
+                Some(_) => Err(Trap::Unsupported),
+                None => lift::lift(self, model.unwrap_or(&Model::LIFTED), builder, &instruction, &bytes[..length]),
+            };
+            lifted.map(|()| length).map_err(|trap| Refusal::Trap { trap, length })
+        })
     }
 }
 
@@ -71,13 +87,7 @@ fn decode(decoder: &mut Decoder<'_>, instruction: &mut Instruction) -> Result<us
 
 impl Guest for X86 {
     fn lift(&self, lifting: Lifting<'_>) -> Result<(), Truncated> {
-        // Making a decoder takes twice as long as decoding an instruction.
-        let (mut decoder, mut instruction) = (self.decoder(lifting.bytes, lifting.start), Instruction::default());
-        lifting.each_instruction(|builder, bytes, _| {
-            let length = decode(&mut decoder, &mut instruction)?;
-            let lifted = lift::lift(*self, builder, &instruction, &bytes[..length]);
-            lifted.map(|()| length).map_err(|trap| Refusal::Trap { trap, length })
-        })
+        self.lift_as(None, lifting)
     }
 
     fn float_rules(&self) -> FloatRules {
@@ -104,5 +114,51 @@ impl Guest for X86 {
 
     fn disassemble(&self, bytes: &[u8], address: GuestAddress) -> String {
         self.listing(bytes, address.0).next().unwrap_or_default()
+    }
+}
+
+/// The x86 guest as a chosen processor. An instruction beyond it raises [`Trap::Unsupported`].
+#[derive(Clone, Copy, Debug)]
+pub struct Processor {
+    /// The mode.
+    pub mode: X86,
+    /// The model, which must be [within](Model::within) what the engine offers.
+    pub model: Model,
+}
+
+impl Processor {
+    /// The name of a feature that the instruction at the start of `bytes` needs and the model lacks.
+    pub fn lacks(&self, bytes: &[u8]) -> Option<String> {
+        self.model.lacks(&self.mode.decoder(bytes, GuestAddress(0), Some(&self.model)).decode())
+    }
+}
+
+impl Guest for Processor {
+    fn lift(&self, lifting: Lifting<'_>) -> Result<(), Truncated> {
+        self.mode.lift_as(Some(&self.model), lifting)
+    }
+
+    fn x86_processor(&self) -> Option<&Processor> {
+        Some(self)
+    }
+
+    fn float_rules(&self) -> FloatRules {
+        self.mode.float_rules()
+    }
+
+    fn single_step_test(&self) -> fn(&Cpu) -> bool {
+        self.mode.single_step_test()
+    }
+
+    fn register_name(&self, class: Class, register: usize) -> Option<&'static str> {
+        self.mode.register_name(class, register)
+    }
+
+    fn registers_by_use(&self, class: Class) -> &'static [usize] {
+        self.mode.registers_by_use(class)
+    }
+
+    fn disassemble(&self, bytes: &[u8], address: GuestAddress) -> String {
+        self.mode.disassemble(bytes, address)
     }
 }

@@ -3,6 +3,7 @@
 use std::arch::x86_64::__cpuid_count;
 
 use super::extended;
+use crate::guest::x86::model::{Model, XSAVE_COMPONENTS};
 
 const fn bits<const COUNT: usize>(positions: [u32; COUNT]) -> u32 {
     let (mut mask, mut index) = (0, 0);
@@ -33,5 +34,28 @@ pub(crate) fn mirrored(leaf: u32, subleaf: u32) -> [u32; 4] {
         // The sizes stay the host's, since `xsave` itself runs unchanged.
         (0xd, 0) => [eax & (extended::host_components().0 as u32 | bits([9])), ebx, ecx, 0],
         _ => [eax, ebx, ecx, edx],
+    }
+}
+
+/// As [`mirrored`], without AVX-512 if the kernel has not switched it on.
+pub(crate) fn usable(leaf: u32, subleaf: u32) -> [u32; 4] {
+    let mut answer = mirrored(leaf, subleaf);
+    if (leaf, subleaf) == (7, 0) && extended::host_components().0 & u64::from(bits([5, 6, 7])) == 0 {
+        answer[1] &= !bits([16]);
+    }
+    answer
+}
+
+/// What `cpuid` gives a mirrored guest that is to see `model`. Only the host knows where it saves AVX-512's registers.
+pub(crate) fn modelled(model: &Model, leaf: u32, subleaf: u32) -> [u32; 4] {
+    let own = model.cpuid(leaf, subleaf);
+    match (leaf, subleaf) {
+        _ if model.components() == XSAVE_COMPONENTS => own,
+        (0xd, 0 | 1) => {
+            let [_, size, greatest_size, _] = mirrored(leaf, subleaf);
+            [own[0], size, if subleaf == 0 { greatest_size } else { 0 }, 0]
+        }
+        (0xd, 5..=7) => mirrored(leaf, subleaf),
+        _ => own,
     }
 }

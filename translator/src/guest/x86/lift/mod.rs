@@ -23,7 +23,8 @@ use std::ops::Deref;
 
 use iced_x86::{EncodingKind, Instruction, Mnemonic};
 
-use super::{X86, model};
+use super::X86;
+use super::model::{self, Model};
 use crate::bytecode::{Builder, Type};
 use crate::{GuestAddress, Trap};
 
@@ -37,6 +38,7 @@ struct Lifter<'a, 'b> {
     bytes: &'a [u8],
     mnemonic: Mnemonic,
     mode: X86,
+    model: &'a Model,
     /// Whether the instruction has a VEX prefix.
     vex: bool,
 }
@@ -50,7 +52,13 @@ impl<'b> Deref for Lifter<'_, 'b> {
 }
 
 /// Appends the ops of `instruction`, whose encoding is `bytes`, or gives the trap that is all it does.
-pub(super) fn lift(mode: X86, builder: &Builder<'_>, instruction: &Instruction, bytes: &[u8]) -> Result<(), Trap> {
+pub(super) fn lift(
+    mode: X86,
+    model: &Model,
+    builder: &Builder<'_>,
+    instruction: &Instruction,
+    bytes: &[u8],
+) -> Result<(), Trap> {
     let advertised = || instruction.cpuid_features().iter().all(|&feature| model::advertises(feature));
     if instruction.is_privileged() {
         return Err(if advertised() { Trap::Protection } else { Trap::Undefined });
@@ -60,7 +68,7 @@ pub(super) fn lift(mode: X86, builder: &Builder<'_>, instruction: &Instruction, 
     if vex && !advertised() {
         return Err(Trap::Unsupported);
     }
-    let lifter = Lifter { builder, instruction, bytes, mnemonic: instruction.mnemonic(), mode, vex };
+    let lifter = Lifter { builder, instruction, bytes, mnemonic: instruction.mnemonic(), mode, model, vex };
     lifter
         .transfer()
         .or_else(|| lifter.arithmetic())

@@ -80,7 +80,7 @@ impl Lifter<'_, '_> {
     /// `cpuid`, as a chain of selects. It folds away when the question is a constant, as it nearly always is.
     fn identify(&self) {
         let (leaf, both) = (self.get(RAX), self.deposit(I32, self.get(RAX), self.get(RCX), 32));
-        let answer = model::LEAVES.iter().fold(self.vector(0), |otherwise, known| {
+        let answer = self.model.leaves().fold(self.vector(0), |otherwise, known| {
             let asked = if model::LEAVES_WITH_SUBLEAVES.contains(&known.leaf) {
                 self.compare(I64, Condition::Equal, both, u64::from(known.subleaf) << 32 | u64::from(known.leaf))
             } else {
