@@ -85,7 +85,7 @@ impl ModuleBuilder {
         length: usize,
         build: impl FnOnce(&Builder<'_>),
     ) -> Result<&mut Self> {
-        place((1..=MAX_LENGTH).contains(&length), "the instruction", address, "needs a length from 1 to 15")?;
+        place((1..=MAX_LENGTH).contains(&length), "the instruction", address, "needs a length from 1 to 255")?;
         let (builder, next) = (Builder::new(&mut self.block, address, self.float_rules), address + length as u64);
         builder.instruction(address, length);
         build(&builder);

@@ -11,7 +11,7 @@ use crate::GuestAddress;
 use crate::bytecode::{Block, Builder, FloatRules, VerifyError};
 
 /// A head has an instruction's length in this many low bits, and the number of its form above.
-pub(super) const LENGTH_BITS: u32 = 4;
+pub(super) const LENGTH_BITS: u32 = 8;
 /// The most instructions that a search steps over.
 const STRIDE: usize = 16;
 

@@ -56,11 +56,16 @@ impl Guest for ModuleGuest {
             }
             let no_code = |length| Refusal::Trap { trap: Trap::NoCode, length };
             let instruction = instructions.seek(address).ok_or(no_code(1))?;
-            if !self.is_unchanged(address, bytes.get(..instruction.length).ok_or(Refusal::Truncated)?) {
-                return Err(no_code(instruction.length));
+            // A fetch may stop short of a long instruction's end, which holds nothing.
+            let length = instruction.length.min(bytes.len());
+            if !self.is_unchanged(address, &bytes[..length]) {
+                return Err(no_code(length));
             }
             instruction.append_to(builder);
-            Ok(instruction.length)
+            if length < instruction.length && !builder.is_finished() {
+                builder.jump(address + instruction.length as u64);
+            }
+            Ok(length)
         })
     }
 

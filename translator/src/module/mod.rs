@@ -45,7 +45,7 @@ pub const VERSION: u32 = 1;
 /// The most bytes in a module's file.
 pub const MAX_SIZE: u64 = 1 << 30;
 /// The most addresses that one instruction takes up.
-pub const MAX_LENGTH: usize = 15;
+pub const MAX_LENGTH: usize = 255;
 /// The size of the magic number, the version, the checksum and the file's size.
 const HEADER_SIZE: usize = 24;
 
