@@ -23,6 +23,7 @@ impl Cache {
         while let Some(exit) = self.incoming.pop(id.index()) {
             self.unlink(exit);
         }
+        self.dead_blocks += 1;
         self.stats.invalidated += 1;
         self.record(|cache| Event::Invalidated { pc, address: cache.code(id).0, cause });
     }
@@ -53,12 +54,20 @@ impl Cache {
         (0..self.blocks.len() as u32).for_each(|index| self.invalidate_block(BlockId(index), cause));
     }
 
+    /// Whether a flush would cost little beside the work that made the dead blocks. A guest that rewrites its code for
+    /// ever then keeps the cache small.
+    pub fn is_mostly_dead(&self) -> bool {
+        const WORTH_FREEING: usize = 1 << 16;
+        self.dead_blocks >= WORTH_FREEING && self.dead_blocks >= 7 * (self.blocks.len() - self.dead_blocks)
+    }
+
     /// Frees every block. [`Self::invalidate_all`] comes first, and no thread may be inside.
     pub fn reset(&mut self) {
         self.memory.truncate(Self::FIRST_BLOCK as u32);
         self.reset_probes();
         self.lookup.clear();
         self.blocks.clear();
+        self.dead_blocks = 0;
         self.exits.clear();
         self.maps.clear();
         self.incoming.clear();

@@ -11,7 +11,8 @@ use crate::HostAddress;
 use crate::address::PAGE_SIZE;
 
 const HUGE_PAGE: usize = 2 << 20;
-const COUNTER_BYTES: usize = (Entry::MAX_BLOCKS + 1) * 4;
+/// There are counters for one block to this many bytes of code.
+const BYTES_PER_BLOCK: usize = 32;
 
 /// A position in [`CodeMemory`]. Zero is never the position of code.
 pub(crate) type Offset = u32;
@@ -24,6 +25,7 @@ pub(crate) struct CodeMemory {
     size: u32,
     used: u32,
     counters_offset: usize,
+    counter_pairs: usize,
 }
 
 // SAFETY: the mapping is owned, and Rust writes to it only through `&mut self`.
@@ -32,9 +34,10 @@ unsafe impl Send for CodeMemory {}
 impl CodeMemory {
     /// Reserves `size` bytes, which take up memory only when they are used.
     pub fn new(size: u32, executable: bool) -> io::Result<Self> {
+        let counter_pairs = (size as usize / BYTES_PER_BLOCK).min(Entry::MAX_BLOCKS) + 1;
         let mapping = MmapRaw::from(
             MmapOptions::new()
-                .len(Self::counters_offset(size) + COUNTER_BYTES + HUGE_PAGE)
+                .len(Self::counters_offset(size) + counter_pairs * 4 + HUGE_PAGE)
                 .no_reserve_swap()
                 .map_anon()?,
         );
@@ -46,7 +49,7 @@ impl CodeMemory {
         // Huge pages only save time, so a kernel without them is no error.
         let _ = mapping.advise_range(Advice::HugePage, 0, Self::counters_offset(size) + HUGE_PAGE - PAGE_SIZE as usize);
         let base = mapping.as_mut_ptr().map_addr(|address| address.next_multiple_of(HUGE_PAGE));
-        Ok(Self { mapping, base, size, used: 0, counters_offset: Self::counters_offset(size) })
+        Ok(Self { mapping, base, size, used: 0, counters_offset: Self::counters_offset(size), counter_pairs })
     }
 
     /// Unmaps the room for code beyond `size`, and returns all the addresses that have been given up.
@@ -71,7 +74,7 @@ impl CodeMemory {
     /// A pair of counters for each block that there can be, and one more.
     pub fn counters(&self) -> &[[AtomicU16; 2]] {
         // SAFETY: the mapping has this room, aligned and apart from the code, and any bits are a valid counter.
-        unsafe { std::slice::from_raw_parts(self.base.add(self.counters_offset).cast(), COUNTER_BYTES / 4) }
+        unsafe { std::slice::from_raw_parts(self.base.add(self.counters_offset).cast(), self.counter_pairs) }
     }
 
     /// The addresses that the mapping takes up.

@@ -115,6 +115,8 @@ pub(crate) struct Cache {
     lookup: Lookup,
     /// In the order of their code.
     blocks: Vec<Block>,
+    /// How many of those are not live.
+    dead_blocks: usize,
     exits: Vec<Exit>,
     maps: Vec<u32>,
     /// By block, the exits that were patched to lead into it.
@@ -148,6 +150,7 @@ impl Cache {
             gates: Gates::default(),
             lookup: Lookup::new(),
             blocks: Vec::new(),
+            dead_blocks: 0,
             exits: Vec::new(),
             maps: Vec::new(),
             incoming: MultiMap::default(),
@@ -297,7 +300,9 @@ impl Cache {
         let code = draft.code.finish();
         // Doubling covers the ends of chunks that go unused.
         let cold = (self.stubs_owed + draft.exits.len()) * self.medium.stub_size + draft.literals.len() * 8;
-        if code.len() + cold * 2 + CHUNK * 3 > self.memory.available() || self.blocks.len() == Entry::MAX_BLOCKS {
+        if code.len() + cold * 2 + CHUNK * 3 > self.memory.available()
+            || self.blocks.len() + 1 == self.memory.counters().len()
+        {
             return None;
         }
         let id = self.next_block();

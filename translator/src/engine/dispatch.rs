@@ -148,8 +148,14 @@ impl<M: GuestCode> Shared<M> {
         is_region: bool,
         started: Option<Instant>,
     ) -> Result<Entry, NoBlock> {
-        let Some(block) = self.cache.commit(&mut self.draft) else {
+        let blocks = self.cache.next_block().index();
+        if blocks >= self.allowed_blocks && self.memory.has_room() {
+            self.allowed_blocks += super::BLOCKS_PER_ALLOWANCE;
+        }
+        let has_room = blocks < self.allowed_blocks && !self.cache.is_mostly_dead();
+        let Some(block) = has_room.then(|| self.cache.commit(&mut self.draft)).flatten() else {
             log::debug!("the code cache is full");
+            self.draft.code.finish();
             self.flushing = true;
             self.cache.invalidate_all(Cause::CacheFull);
             return Err(NoBlock::Flushing);

@@ -51,6 +51,11 @@ pub trait GuestCode {
     /// Says that volatile code on `page` runs often. Returns whether it is no longer volatile.
     fn stabilize(&mut self, page: GuestAddress) -> bool;
 
+    /// Whether there is memory for the cache's tables to grow. If not, the cache is flushed at the size that it has.
+    fn has_room(&mut self) -> bool {
+        true
+    }
+
     /// Is told of each translation and of what becomes of it, if [`Config::report_blocks`] is set.
     fn observe(&mut self, _event: Event<'_>) {}
 }
@@ -274,6 +279,8 @@ struct Shared<M> {
     threads: Vec<InsideFlag>,
     /// The cache is full and its blocks are invalid. It is reset when the last thread has left.
     flushing: bool,
+    /// How many blocks [`GuestCode::has_room`] has allowed.
+    allowed_blocks: usize,
     /// See [`Locked::set_precise_faults`].
     precise: bool,
 }
@@ -284,6 +291,9 @@ struct InsideFlag(*const AtomicU32);
 
 // SAFETY: the target is atomic, and `attach` requires it to outlive this.
 unsafe impl Send for InsideFlag {}
+
+/// How many more blocks one answer of [`GuestCode::has_room`] is good for.
+const BLOCKS_PER_ALLOWANCE: usize = 2048;
 
 /// The most guest bytes that one block is made from.
 pub(crate) const MAX_SOURCE: usize = 1024;
@@ -310,6 +320,7 @@ impl<M: GuestCode> Translator<M> {
             fetched: vec![0; MAX_SOURCE].into(),
             threads: Vec::new(),
             flushing: false,
+            allowed_blocks: BLOCKS_PER_ALLOWANCE,
             precise: true,
         };
         Ok(Self { shared: Mutex::new(shared), landmarks })
