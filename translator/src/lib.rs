@@ -20,3 +20,4 @@ pub use address::{GuestAddress, HostAddress};
 pub use cpu::{Cpu, Trap};
 pub use engine::{Config, DirectCalls, EngineKind, Fetched, GuestCode, Locked, Stats, Stop, Translator, Vcpu, event};
 pub use jit::Tiering;
+pub use mirror::interpret_unmirrored;

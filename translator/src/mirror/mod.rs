@@ -3,6 +3,7 @@
 
 mod block;
 mod check;
+mod fallback;
 mod marks;
 mod operand;
 mod routines;
@@ -16,6 +17,7 @@ use bytemuck::Contiguous;
 use iced_x86::{Decoder, DecoderOptions};
 
 use self::block::Emitter;
+pub use self::fallback::interpret_unmirrored;
 use self::marks::marks;
 use self::operand::Rewriter;
 use self::routines::Routines;

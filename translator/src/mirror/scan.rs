@@ -7,6 +7,7 @@ use bumpalo::Bump;
 use bumpalo::collections::Vec;
 use iced_x86::{Code, Decoder, DecoderError, FlowControl, Instruction, Mnemonic, Register};
 
+use super::fallback::uses_gs_selector;
 use crate::cache::{Cache, EntryKind};
 use crate::engine::{MAX_SOURCE, Source, Truncated};
 use crate::guest::x86::model::Model;
@@ -54,9 +55,7 @@ impl Class {
                 Mnemonic::Popf | Mnemonic::Popfq => Self::PopFlags,
                 Mnemonic::Hlt => Self::Signal,
                 Mnemonic::Rdgsbase | Mnemonic::Wrgsbase => Self::GsBase,
-                // Loading a selector into `gs` would replace the base that finds the thread's state.
-                Mnemonic::Lgs => Self::Trap(Trap::Unsupported),
-                Mnemonic::Mov | Mnemonic::Pop if instruction.op0_register() == Register::GS => {
+                Mnemonic::Mov | Mnemonic::Push | Mnemonic::Pop | Mnemonic::Lgs if uses_gs_selector(instruction) => {
                     Self::Trap(Trap::Unsupported)
                 }
                 _ => Self::Plain,
