@@ -23,6 +23,8 @@ pub struct Invocation {
     pub inherited: Option<Inherited>,
     /// The program to run, as it was named.
     pub program: OsString,
+    /// Its file, if the weft before this one could not leave that open.
+    pub file: Option<PathBuf>,
     pub arguments: Vec<OsString>,
     /// Whether `mirror` was asked for by the user, rather than by a weft that is running another program.
     pub insists_on_mirror: bool,
@@ -80,10 +82,14 @@ fn pieces(list: &OsString) -> impl Iterator<Item = &[u8]> {
 pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
     let handover = Handover::take(stack);
     let mut arguments = std::mem::take(&mut stack.arguments);
-    let weft = arguments.first().cloned().unwrap_or_default();
+    let first_argument = arguments.first().cloned().unwrap_or_default();
     let mut run = match &handover {
         Some(_) => Run { command: arguments.split_off(1), ..Run::default() },
         None => read_options(arguments)?,
+    };
+    let weft = match run.inherit {
+        Some(_) => first_argument,
+        None => std::path::absolute(&stack.path).unwrap_or_default().into(),
     };
     if run.inherit.is_none() {
         run.root =
@@ -124,6 +130,8 @@ pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
         },
         options: if handover.is_some() { Vec::new() } else { run.lasting_options(weft) },
     };
+    let is_by_path = run.inherit.is_some_and(|inherited| inherited.program < 0) && run.command.len() > 2;
+    let file = is_by_path.then(|| run.command.remove(0).into());
     let path_is_separate = run.inherit.is_some() || handover.as_ref().is_some_and(|handover| handover.has_name);
     let program = if path_is_separate { run.command.remove(0) } else { run.command[0].clone() };
     if let (Some(name), Some(first)) = (run.name, run.command.first_mut()) {
@@ -136,6 +144,7 @@ pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
         output: run.log_file,
         inherited: run.inherit.or(opened),
         program,
+        file,
         arguments: run.command,
     })
 }

@@ -78,15 +78,19 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
     if let Some(filters) = stack.variable("WEFT_LOG") {
         env_logger::Builder::new().parse_filters(&filters.to_string_lossy()).init();
     }
-    let Invocation { settings, output, inherited, program: program_name, arguments, insists_on_mirror } =
+    let Invocation { settings, output, inherited, program: program_name, file, arguments, insists_on_mirror } =
         invocation::parse(&mut stack)?;
     let hidden = Hidden::default();
     let (path, executable) = match inherited {
         Some(Inherited { program, report, weft }) => {
             hidden.adopt(Role::Report, report);
             hidden.adopt(Role::Weft, weft);
-            // SAFETY: the weft that ran this one left the descriptor open for it.
-            (program_name, Executable::check(unsafe { File::from_raw_fd(program) }))
+            let executable = match file {
+                // SAFETY: the weft that ran this one left the descriptor open for it.
+                None if program >= 0 => Executable::check(unsafe { File::from_raw_fd(program) }),
+                _ => Executable::open(&file.unwrap_or_default()),
+            };
+            (program_name, executable)
         }
         None => {
             let path = find_program(&program_name, stack.variable("PATH"))?;
@@ -105,12 +109,14 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
         open_report(output.as_deref(), &hidden)?;
     }
     stack.arguments = arguments;
-    linux::launch(Launch { program, path: path.clone(), stack, hidden, stacks }, settings).map_err(
-        |error| match error {
-            LaunchError::Segments(_) => Failure::of_file(CANNOT_RUN, &path, error),
-            _ => Failure::own(error),
-        },
+    linux::launch(
+        Launch { program, path: path.clone(), stack, hidden, stacks, may_interpret: inherited.is_some() },
+        settings,
     )
+    .map_err(|error| match error {
+        LaunchError::Segments(_) | LaunchError::Interpreter(_) => Failure::of_file(CANNOT_RUN, &path, error),
+        _ => Failure::own(error),
+    })
 }
 
 /// Looks up a bare name in PATH as a shell does: the first file that is executable, or else the first that is there.

@@ -150,6 +150,7 @@ const QEMU: &str = "Options as in qemu-user";
 /// The descriptors that a weft passes to the one that it becomes when its guest calls `execve`.
 #[derive(Clone, Copy)]
 pub struct Inherited {
+    /// Negative if the program's path comes first among the arguments instead.
     pub program: RawFd,
     pub report: RawFd,
     pub weft: RawFd,
@@ -170,7 +171,7 @@ fn parse_cache_size(text: &str) -> Result<u32, &'static str> {
 
 fn parse_inherited(text: &str) -> Result<Inherited, &'static str> {
     match text.split(',').map_while(|number| number.parse().ok()).collect::<Vec<_>>()[..] {
-        [program, report, weft] if program >= 0 => Ok(Inherited { program, report, weft }),
+        [program, report, weft] => Ok(Inherited { program, report, weft }),
         _ => Err("this option is only for weft to pass to itself"),
     }
 }

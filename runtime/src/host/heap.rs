@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use dlmalloc::Dlmalloc;
 
@@ -14,7 +15,8 @@ struct OwnArea;
 unsafe impl dlmalloc::Allocator for OwnArea {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
         let size = (size as u64).next_multiple_of(HUGE_PAGE);
-        let Ok(start) = own::map(size) else { return (std::ptr::null_mut(), 0, 0) };
+        let Ok(start) = own::map(size, true) else { return (std::ptr::null_mut(), 0, 0) };
+        SIZE.fetch_add(size, Ordering::Relaxed);
         // Start-up touches enough of the heap for one large page fault to be cheaper than the small ones.
         // SAFETY: advice changes no contents.
         let _ = unsafe { system_call(Sysno::madvise, [start, size, libc::MADV_HUGEPAGE as u64]) };
@@ -47,6 +49,13 @@ unsafe impl dlmalloc::Allocator for OwnArea {
 }
 
 static STATE: Mutex<Dlmalloc<OwnArea>> = Mutex::new(Dlmalloc::new_with_allocator(OwnArea));
+
+static SIZE: AtomicU64 = AtomicU64::new(0);
+
+/// How much has been mapped for the heap.
+pub fn size() -> u64 {
+    SIZE.load(Ordering::Relaxed)
+}
 
 /// Runs `action`, which must not allocate, while no other thread is in the allocator.
 pub fn while_idle<T>(action: impl FnOnce() -> T) -> T {

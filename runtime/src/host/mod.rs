@@ -1,5 +1,6 @@
 //! weft's own use of the host: raw system calls, and memory that stays out of the guest's way.
 
+pub mod files;
 pub mod heap;
 pub mod own;
 pub mod stacks;

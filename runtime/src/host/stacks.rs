@@ -20,7 +20,7 @@ impl Stacks {
     pub fn new() -> Outcome<Self> {
         let mut spare = lock(&SPARE);
         if spare.is_empty() {
-            let start = own::map(HUGE_PAGE)?;
+            let start = own::map(HUGE_PAGE, false)?;
             spare.extend((start..start + HUGE_PAGE).step_by(SIZE as usize));
             // A stack needs only a few pages of a huge one.
             // SAFETY: advice changes no contents.
@@ -31,6 +31,11 @@ impl Stacks {
         unsafe { system_call(Sysno::mprotect, [start, GUARD, libc::PROT_NONE as u64]) }?;
         spare.pop();
         Ok(Self(start))
+    }
+
+    /// The address of the guard page.
+    pub fn guard(&self) -> u64 {
+        self.0
     }
 
     pub fn main(&self) -> Range<u64> {

@@ -14,7 +14,8 @@ use weft_translator::event::Event;
 use weft_translator::{Fetched, GuestAddress, GuestCode};
 
 use super::user;
-use crate::host::{Sysno, system_call};
+use crate::host::files::FileId;
+use crate::host::{Sysno, heap, own, system_call};
 use crate::tools::Tools;
 
 /// No instruction is longer, on any guest.
@@ -26,17 +27,25 @@ const MAX_BACK_OFF: u32 = 8;
 #[derive(Clone, Copy, Default)]
 struct Watch {
     is_protected: bool,
-    /// The kernel writes here, and would fail rather than fault.
-    is_pinned: bool,
     writes: u32,
     reports: u32,
+}
+
+/// What else can change the bytes of a mapping.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Backing {
+    /// Another mapping, a file or another process can, at any time.
+    Aliased,
+    /// Nothing does, unless this process opens the file for writing.
+    Library(FileId),
 }
 
 pub struct Memory {
     /// Whether each executable range is writable too.
     executable: RangeMap<u64, bool>,
-    /// Ranges whose bytes can change through another mapping, a file or another process.
-    aliased: RangeSet<u64>,
+    backings: RangeMap<u64, Backing>,
+    /// Writable code that must not be protected: the kernel writes there, and would fail rather than fault.
+    pinned: RangeSet<u64>,
     /// Ranges that the guest has made read-only, as a dynamic linker does once it has filled in its pointers.
     sealed: RangeSet<u64>,
     watches: BTreeMap<u64, Watch>,
@@ -44,8 +53,14 @@ pub struct Memory {
     pub stack: Range<u64>,
     /// From the start of the heap to the break.
     pub heap: Range<u64>,
+    /// The page that weft has made in place of the host's vDSO, for a guest that cannot run that.
+    pub vdso: Option<u64>,
     /// The guest can write past protections, as through /proc/self/mem.
     pub all_volatile: bool,
+    /// Ranges that the child of a fork may find empty or unmapped.
+    pub lost_at_fork: RangeSet<u64>,
+    /// The flags for `mlock2` with which `mlockall` has asked for each new mapping to be locked.
+    pub future_locking: Option<u64>,
     /// How many times a protected page has become writable again.
     pub releases: u64,
     /// Whether weft asks the host for executable memory at all.
@@ -78,12 +93,16 @@ impl Memory {
     pub fn new(tools: Tools, may_execute: bool) -> Self {
         Self {
             executable: RangeMap::new(),
-            aliased: RangeSet::new(),
+            backings: RangeMap::new(),
+            pinned: RangeSet::new(),
             sealed: RangeSet::new(),
             watches: BTreeMap::new(),
             stack: 0..0,
             heap: 0..0,
+            vdso: None,
             all_volatile: false,
+            lost_at_fork: RangeSet::new(),
+            future_locking: None,
             releases: 0,
             may_execute,
             tools,
@@ -117,12 +136,44 @@ impl Memory {
         self.sealed.insert(range);
     }
 
-    pub fn set_aliased(&mut self, range: Range<u64>, is_aliased: bool) {
-        if is_aliased { self.aliased.insert(range) } else { self.aliased.remove(range) }
+    pub fn set_backing(&mut self, range: Range<u64>, backing: Option<Backing>) {
+        match backing {
+            Some(backing) => self.backings.insert(range, backing),
+            None => self.backings.remove(range),
+        }
     }
 
-    pub fn is_aliased(&self, address: u64) -> bool {
-        self.aliased.contains(&address)
+    /// Forgets what the guest has done with the mappings that were in `range`.
+    pub fn forget_uses(&mut self, range: Range<u64>) {
+        self.pinned.remove(range.clone());
+        self.lost_at_fork.remove(range);
+    }
+
+    fn is_aliased(&self, address: u64) -> bool {
+        self.backings.get(&address) == Some(&Backing::Aliased)
+    }
+
+    /// Where a library is mapped.
+    pub fn ranges_of(&self, library: FileId) -> Vec<Range<u64>> {
+        let mapped = self.backings.iter().filter(|(_, backing)| **backing == Backing::Library(library));
+        mapped.map(|(range, _)| range.clone()).collect()
+    }
+
+    /// Whether nothing is recorded of `range`, so that no translation depends on it.
+    pub fn is_plain(&self, range: &Range<u64>) -> bool {
+        !self.executable.overlaps(range) && !self.sealed.overlaps(range) && !self.backings.overlaps(range)
+    }
+
+    /// Cuts `range` into pieces that each have one [`Self::code_protection`] and one backing.
+    pub fn pieces(&self, range: Range<u64>) -> Vec<(Range<u64>, i32, Option<Backing>)> {
+        let code = self.executable.overlapping(&range).map(|(piece, _)| piece);
+        let recorded = code.chain(self.backings.overlapping(&range).map(|(piece, _)| piece)).chain([&range]);
+        let mut bounds: Vec<_> = recorded.flat_map(|it| [it.start.max(range.start), it.end.min(range.end)]).collect();
+        bounds.sort_unstable();
+        bounds.dedup();
+        let describe =
+            |ends: &[u64]| (ends[0]..ends[1], self.code_protection(ends[0]), self.backings.get(&ends[0]).copied());
+        bounds.windows(2).map(describe).collect()
     }
 
     /// The protection at `address` if it is executable, and otherwise none.
@@ -134,7 +185,7 @@ impl Memory {
         self.executable.iter().map(|(range, _)| range.clone()).collect()
     }
 
-    pub fn is_protected(&self, page: u64) -> bool {
+    fn is_protected(&self, page: u64) -> bool {
         self.watches.get(&page).is_some_and(|watch| watch.is_protected)
     }
 
@@ -144,18 +195,19 @@ impl Memory {
 
     /// Makes a protected page writable again.
     pub fn unprotect(&mut self, page: u64) {
-        protect_page(page, PROT_READ | PROT_WRITE | PROT_EXEC, self.may_execute);
+        // The guest may since have forbidden memory that is both writable and executable.
+        if !protect_page(page, PROT_READ | PROT_WRITE | PROT_EXEC, self.may_execute) {
+            protect_page(page, PROT_READ | PROT_WRITE, false);
+        }
         let watch = self.watches.entry(page).or_default();
-        *watch = Watch { is_protected: false, writes: watch.writes + 1, reports: 0, ..*watch };
+        *watch = Watch { is_protected: false, writes: watch.writes + 1, reports: 0 };
         self.releases += 1;
     }
 
     /// Keeps the writable code pages of `range` from ever being protected.
     pub fn pin(&mut self, range: &Range<u64>) {
         for (code, _) in self.executable.overlapping(range).filter(|(_, writable)| **writable) {
-            for page in (code.start.max(range.start)..code.end.min(range.end)).step_by(PAGE_SIZE as usize) {
-                self.watches.entry(page).or_default().is_pinned = true;
-            }
+            self.pinned.insert(code.start.max(range.start)..code.end.min(range.end));
         }
     }
 
@@ -198,11 +250,15 @@ impl GuestCode for Memory {
         }
         let watch = self.watches.entry(page.0).or_default();
         watch.reports += 1;
-        if watch.is_protected || watch.is_pinned || watch.reports < 1 << watch.writes.min(MAX_BACK_OFF) {
+        if watch.is_protected || self.pinned.contains(&page.0) || watch.reports < 1 << watch.writes.min(MAX_BACK_OFF) {
             return false;
         }
         watch.is_protected = protect_page(page.0, PROT_READ | PROT_EXEC, self.may_execute);
         watch.is_protected
+    }
+
+    fn has_room(&mut self) -> bool {
+        own::renew_reserve(heap::size())
     }
 
     fn observe(&mut self, event: Event<'_>) {

@@ -3,8 +3,9 @@
 use std::ffi::{CString, OsString};
 use std::io;
 use std::ops::Range;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -17,13 +18,15 @@ use super::abi::{self, Abi};
 use super::descriptors::{Hidden, Role};
 use super::load::{Loaded, load};
 use super::memory::{Memory, host_protection};
-use super::program::{Executable, Program};
+use super::program::{Executable, Program, Refusal};
 use super::root::Root;
 use super::start::{InitialStack, Layout};
 use super::thread::Thread;
 use super::{procfs, signal, syscall};
+use crate::elf::Image;
+use crate::host::files::FileId;
 use crate::host::stacks::Stacks;
-use crate::host::{self, Errno, Sysno, address_of, own, system_call};
+use crate::host::{self, Errno, Sysno, address_of, heap, own, system_call};
 use crate::tools::{self, Tools};
 
 /// How to run a guest, and every program that it goes on to execute.
@@ -35,7 +38,7 @@ pub struct Settings {
     pub cache_size: Option<u32>,
     pub root: Option<Root>,
     pub reports: tools::Requests,
-    /// The arguments that give another weft these settings. Empty if binfmt_misc started weft, as it will again.
+    /// weft's path, and the arguments that give another weft these settings. Empty if binfmt_misc started weft, as it will again.
     pub options: Vec<CString>,
 }
 
@@ -49,6 +52,8 @@ pub struct Launch {
     pub hidden: Hidden,
     /// The calling thread runs on these.
     pub stacks: Stacks,
+    /// Whether to use the interpreter if executable memory is forbidden, as no user is there to choose it.
+    pub may_interpret: bool,
 }
 
 /// Why a sound program could not be started.
@@ -60,16 +65,17 @@ pub enum LaunchError {
     Cache(io::Error),
     #[error("cannot map its segments: {}; check that they fit the address space and `ulimit -v`", .0.description().unwrap_or("unknown error"))]
     Segments(Errno),
+    #[error(transparent)]
+    Interpreter(Refusal),
 }
 
 pub struct Process {
     pub translator: Translator<Memory>,
     pub abi: &'static dyn Abi,
     pub settings: Settings,
-    /// What /proc/self/exe leads to.
-    pub program_path: CString,
-    /// Where weft itself was when it started.
-    pub weft_path: CString,
+    pub program_file: FileId,
+    /// See [`procfs::bookmark`].
+    pub bookmark: u64,
     pub layout: Layout,
     /// Whether /proc shows `layout` by itself.
     pub layout_is_published: bool,
@@ -78,8 +84,8 @@ pub struct Process {
     /// Whether system calls ignore the top byte of an address.
     accepts_tags: AtomicBool,
     may_execute: bool,
-    /// Whether the guest has the instructions that use protection keys, which are not lifted.
-    pub has_protection_keys: bool,
+    /// Whether the engine is `mirror`. Only that has the instructions that use protection keys.
+    pub is_mirrored: bool,
     pub root: Option<Root>,
     pub running_threads: AtomicUsize,
     /// Threads that have called `exit`, which are freed once they are gone.
@@ -92,24 +98,34 @@ const DEFAULT_CACHE_SIZE: u64 = 256 << 20;
 /// The main stack can grow at least this far before it meets the kernel's other mappings.
 const STACK_GAP: u64 = 128 << 20;
 
-fn soft_limit(resource: libc::__rlimit_resource_t) -> u64 {
+pub fn soft_limit(resource: libc::__rlimit_resource_t) -> u64 {
     let mut limits = [u64::MAX; 2];
     // SAFETY: the call fills in `limits`.
     let _ = unsafe { system_call(Sysno::getrlimit, [resource.into(), host::address_of_mut(&mut limits)]) };
     limits[0]
 }
 
+fn memory_limit() -> u64 {
+    soft_limit(libc::RLIMIT_AS).min(soft_limit(libc::RLIMIT_DATA))
+}
+
 /// Under a limit on address space or data, the cache leaves most of it to the guest.
-fn default_cache_size() -> u32 {
-    let limit = soft_limit(libc::RLIMIT_AS).min(soft_limit(libc::RLIMIT_DATA));
+fn default_cache_size(limit: u64) -> u32 {
     (limit / 16).clamp(1 << 20, DEFAULT_CACHE_SIZE) as u32
+}
+
+fn keep_reserve_under(limit: u64) {
+    if limit != libc::RLIM_INFINITY {
+        own::expect_shortage(heap::size());
+    }
 }
 
 /// Loads a program and runs it on this thread.
 pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infallible, LaunchError> {
-    let Launch { mut program, path, mut stack, hidden, stacks } = launch;
+    let Launch { mut program, path, mut stack, hidden, stacks, may_interpret } = launch;
     let abi = abi::of(program.main.image.isa);
-    let engine = match settings.engine {
+    let limit = memory_limit();
+    let mut engine = match settings.engine {
         Some(EngineKind::Mirror) | None if abi.is_host() && program.module.is_none() => EngineKind::Mirror,
         Some(EngineKind::Mirror) | None => EngineKind::Jit(Default::default()),
         Some(other) => other,
@@ -119,26 +135,39 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         engine,
         guest: abi.isa().guest(),
         passes: settings.passes,
-        cache_size: settings.cache_size.unwrap_or_else(default_cache_size),
+        cache_size: settings.cache_size.unwrap_or(default_cache_size(limit)),
         report_blocks: settings.reports.needs_blocks(),
         time_translation: settings.reports.stats,
         direct_calls: &DIRECT_CALLS,
     };
-    let memory = Memory::new(Tools::new(settings.reports, program.main.image.isa, &hidden), may_execute);
-    let translator = Translator::new(config, memory).map_err(LaunchError::Cache)?;
+    let memory = || Memory::new(Tools::new(settings.reports, program.main.image.isa, &hidden), may_execute);
+    let translator = match Translator::new(config, memory()) {
+        Err(error) if may_interpret && error.kind() != io::ErrorKind::OutOfMemory => {
+            engine = EngineKind::Interp(Default::default());
+            Translator::new(Config { engine, ..config }, memory())
+        }
+        other => other,
+    };
+    let translator = translator.map_err(LaunchError::Cache)?;
+    keep_reserve_under(limit);
     let mut locked = translator.lock();
     own::set_cache(locked.extent(), locked.extent().end..locked.extent().end);
     locked.set_precise_faults(false);
     let memory = locked.memory();
 
     let main = load(&program.main, memory).map_err(LaunchError::Segments)?;
+    let bookmark = procfs::bookmark(&program.main.executable.file, &stacks);
+    // The program is closed before its interpreter is opened, as there may be only one descriptor to spare.
+    let program_file = name_program(program.main.executable, &path, &hidden);
+    let interpreter_file = Program::interpreter_of(&program.main.image, program.root.as_ref())
+        .map_err(|cause| LaunchError::Interpreter(Refusal::blame(&program.script_arguments, cause)))?;
     let interpreter =
-        program.interpreter.as_ref().map(|it| load(it, memory)).transpose().map_err(LaunchError::Segments)?;
+        interpreter_file.as_ref().map(|it| load(it, memory)).transpose().map_err(LaunchError::Segments)?;
     let has_writable_code = program.main.image.segments.iter().any(|it| is_writable_code(it.protection));
     let main_entry = main.bias.wrapping_add(program.main.image.entry);
-    let entry = program.interpreter.as_ref().zip(interpreter.as_ref());
+    let entry = interpreter_file.zip(interpreter.as_ref());
     let entry = entry.map_or(main_entry, |(file, loaded)| loaded.bias.wrapping_add(file.image.entry));
-    memory.heap = heap_start(&program, &main, &stack);
+    memory.heap = heap_start(&program.main.image, &main, &stack);
     memory.stack = stack.top() - STACK_GAP..stack.top();
 
     let mut auxiliary = stack.auxiliary.clone();
@@ -171,19 +200,19 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         translator,
         abi,
         settings,
-        program_path: name_program(program.main.executable, &path, &hidden),
-        weft_path: c_string(std::path::absolute(&stack.path).unwrap_or_default()),
+        program_file,
+        bookmark,
         layout_is_published: layout.publish(image_start..main.end),
         layout,
         has_writable_code: AtomicBool::new(has_writable_code),
         accepts_tags: AtomicBool::new(false),
         may_execute,
-        has_protection_keys: engine == EngineKind::Mirror,
+        is_mirrored: engine == EngineKind::Mirror,
         root: program.root,
         running_threads: AtomicUsize::new(1),
         exited_threads: Mutex::default(),
     };
-    drop((program.interpreter, stack));
+    drop(stack);
     let process: &'static Process = Box::leak(Box::new(process));
     if abi.is_host() && !process.settings.reports.system_calls {
         syscall::allow_direct_calls(&DIRECT_CALLS);
@@ -204,10 +233,10 @@ pub fn is_writable_code(protection: i32) -> bool {
 
 /// The heap follows a program at a fixed address. A relocatable one is among other mappings, so its heap goes where the
 /// kernel would have put it, above weft's own.
-fn heap_start(program: &Program, main: &Loaded, stack: &InitialStack) -> Range<u64> {
+fn heap_start(image: &Image, main: &Loaded, stack: &InitialStack) -> Range<u64> {
     const RANDOM_PAGES: u64 = 8192;
     const ROOM_FOR_WEFT: u64 = 64 << 20;
-    let start = if program.main.image.is_relocatable {
+    let start = if image.is_relocatable {
         // SAFETY: the call only asks.
         (unsafe { system_call(Sysno::brk, [0]) }.unwrap_or_default() + ROOM_FOR_WEFT).next_multiple_of(PAGE_SIZE)
     } else {
@@ -228,21 +257,17 @@ fn make_stack_executable(memory: &mut Memory) {
     memory.set_protection(memory.stack.clone(), protection);
 }
 
-/// Gives the process the program's name, and returns the path of its file. A file with no path is kept open.
-fn name_program(executable: Executable, path: &OsString, hidden: &Hidden) -> CString {
-    let file_path = procfs::path_of(&executable.file).or_else(|| std::path::absolute(path).ok()).unwrap_or_default();
-    let named = if path.as_bytes().starts_with(b"/dev/fd/") { &file_path } else { Path::new(path) };
+/// Gives the process the program's name, and says which file that is. A file with no path is kept open.
+fn name_program(executable: Executable, path: &OsString, hidden: &Hidden) -> FileId {
+    let file_path = path.as_bytes().starts_with(b"/dev/fd/").then(|| procfs::path_of(&executable.file)).flatten();
+    let named = file_path.as_deref().unwrap_or(Path::new(path));
     let name = CString::new(named.file_name().unwrap_or_default().as_bytes()).unwrap_or_default();
     // SAFETY: the call reads a string.
     let _ = unsafe { system_call(Sysno::prctl, [libc::PR_SET_NAME as u64, address_of(name.as_c_str())]) };
-    if std::os::unix::fs::MetadataExt::nlink(&executable.metadata) == 0 {
+    if executable.metadata.nlink() == 0 {
         hidden.keep(Role::Program, &executable.file);
     }
-    c_string(file_path)
-}
-
-fn c_string(path: PathBuf) -> CString {
-    CString::new(path.into_os_string().into_vec()).unwrap_or_default()
+    executable.id()
 }
 
 impl Process {
@@ -252,11 +277,12 @@ impl Process {
 
     /// Gives the guest the address space that the cache would not have taken under the limits now in force.
     pub fn fit_cache_to_limits(&self) {
+        let (limit, mut locked) = (memory_limit(), self.translator.lock());
         if self.settings.cache_size.is_none() {
-            let mut locked = self.translator.lock();
             // SAFETY: the process is leaked.
-            own::set_cache(locked.extent(), unsafe { locked.shrink_cache(default_cache_size()) });
+            own::set_cache(locked.extent(), unsafe { locked.shrink_cache(default_cache_size(limit)) });
         }
+        keep_reserve_under(limit);
     }
 
     pub fn accepts_tags(&self) -> bool {
@@ -299,8 +325,9 @@ pub fn invalidate(locked: &mut Locked<'_, Memory>, range: Range<u64>) {
 }
 
 /// Undoes weft's write protection in `range`, and drops the translations that relied on it.
-pub fn release(locked: &mut Locked<'_, Memory>, range: Range<u64>) {
+pub fn release(locked: &mut Locked<'_, Memory>, mut range: Range<u64>) {
     while let Some(page) = locked.memory().first_protected(range.clone()) {
+        range.start = page;
         // Other threads can write as soon as the protection is gone, so the translations go first.
         invalidate(locked, page..page + PAGE_SIZE);
         locked.memory().unprotect(page);

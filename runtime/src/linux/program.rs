@@ -13,6 +13,7 @@ use weft_translator::module::Module;
 
 use super::root::{self, Root};
 use crate::elf::{Defect, Image, Isa};
+use crate::host::files::FileId;
 use crate::host::{Errno, Sysno, address_of, errno, system_call};
 use crate::module::{self, Unusable};
 use crate::tools::Escaped;
@@ -80,6 +81,14 @@ impl fmt::Display for InterpreterMessage<'_> {
 }
 
 impl Refusal {
+    /// Lays `cause` on the last interpreter that `#!` lines have led to, if there is one.
+    pub fn blame(script_arguments: &[OsString], cause: Self) -> Self {
+        match script_arguments.first() {
+            Some(interpreter) => Self::Interpreter(interpreter.into(), Box::new(cause)),
+            None => cause,
+        }
+    }
+
     /// What `execve` answers, or `None` where the kernel may be able to run what weft cannot.
     pub fn errno(&self) -> Option<Errno> {
         match self {
@@ -144,6 +153,10 @@ impl Executable {
         Ok(Self { file, metadata })
     }
 
+    pub fn id(&self) -> FileId {
+        FileId(self.metadata.dev(), self.metadata.ino())
+    }
+
     fn format(&self) -> Result<Format, Refusal> {
         let mut buffer = [0; HEAD_SIZE];
         let length = self.file.read_at(&mut buffer, 0).map_err(|error| Refusal::Open(errno(error)))?;
@@ -173,15 +186,17 @@ enum Format {
 /// Splits a `#!` line into an interpreter and at most one argument. The argument may be cut short, but not the name.
 fn parse_script(head: &[u8; HEAD_SIZE]) -> Option<Format> {
     let is_blank = |byte: &u8| matches!(byte, b' ' | b'\t');
-    let trim = |text: &[u8]| {
-        let start = text.iter().position(|byte| !is_blank(byte))?;
-        Some(OsStr::from_bytes(&text[start..=text.iter().rposition(|byte| !is_blank(byte))?]).to_owned())
-    };
-    let end = head.iter().position(|byte| matches!(byte, b'\n' | 0));
-    let line = &head[2..end.unwrap_or(HEAD_SIZE - 1)];
-    let line = &line[line.iter().position(|byte| !is_blank(byte))?..];
-    let name_length = line.iter().position(is_blank).or(end.map(|_| line.len()))?;
-    Some(Format::Script { interpreter: trim(&line[..name_length])?, argument: trim(&line[name_length..]) })
+    let ends_name = |byte: &u8| is_blank(byte) || *byte == 0;
+    let skip_blanks = |text: &[u8]| text.iter().position(|byte| !is_blank(byte));
+    let string = |text: &[u8]| OsStr::from_bytes(text.split(|&byte| byte == 0).next().unwrap_or_default()).to_owned();
+    let text = &head[2 + skip_blanks(&head[2..])?..];
+    let newline = text.iter().take_while(|&&byte| byte != 0).position(|&byte| byte == b'\n');
+    // The file's end is no blank, so without a newline the blanks before it stay.
+    let line = &text[..newline.or_else(|| text.iter().any(ends_name).then(|| text.len() - 1))?];
+    let line = &line[..=line.iter().rposition(|byte| !is_blank(byte))?];
+    let (name, rest) = line.split_at(line.iter().position(ends_name).unwrap_or(line.len()));
+    let argument = skip_blanks(rest).filter(|&start| start > 0).map(|start| string(&rest[start..]));
+    Some(Format::Script { interpreter: string(name), argument })
 }
 
 /// An ELF file and what it says about itself.
@@ -190,12 +205,11 @@ pub struct Loadable {
     pub image: Image,
 }
 
-/// Everything that must be mapped to run a file.
+/// What running a file comes to.
 pub struct Program {
     pub main: Loadable,
     /// What `main` holds, if it is a module.
     pub module: Option<Box<Module>>,
-    pub interpreter: Option<Loadable>,
     /// What `#!` lines put before the script's path, which then replaces the first argument. Empty for an ELF file.
     pub script_arguments: Vec<OsString>,
     /// Where the program finds its libraries, if not on the host.
@@ -206,23 +220,13 @@ impl Program {
     pub fn resolve(mut executable: Executable, root: Option<&Root>) -> Result<Self, Refusal> {
         let mut script_arguments: Vec<OsString> = Vec::new();
         for _ in 0..=MAX_SCRIPTS {
-            let blame = |cause| match script_arguments.first() {
-                Some(interpreter) => Refusal::Interpreter(interpreter.into(), Box::new(cause)),
-                None => cause,
-            };
-            match executable.format().map_err(blame)? {
+            match executable.format().map_err(|cause| Refusal::blame(&script_arguments, cause))? {
                 Format::Image(image, module) => {
                     let root = Self::root_for(&image, root);
-                    let interpreter = Self::interpreter_of(&image, root.as_ref()).map_err(blame)?;
-                    return Ok(Self {
-                        main: Loadable { executable, image },
-                        module,
-                        interpreter,
-                        script_arguments,
-                        root,
-                    });
+                    return Ok(Self { main: Loadable { executable, image }, module, script_arguments, root });
                 }
                 Format::Script { interpreter, argument } => {
+                    drop(executable);
                     executable = Executable::open(&root::resolve(root, interpreter.as_ref()))
                         .map_err(|cause| Refusal::Interpreter(interpreter.clone().into(), Box::new(cause)))?;
                     script_arguments.splice(..0, [interpreter].into_iter().chain(argument));
@@ -246,7 +250,8 @@ impl Program {
         }
     }
 
-    fn interpreter_of(program: &Image, root: Option<&Root>) -> Result<Option<Loadable>, Refusal> {
+    /// Opens the dynamic linker that a program names.
+    pub fn interpreter_of(program: &Image, root: Option<&Root>) -> Result<Option<Loadable>, Refusal> {
         let Some(path) = &program.interpreter else { return Ok(None) };
         let loadable =
             Executable::open(&root::resolve(root, path)).and_then(|executable| match executable.format()? {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use bytemuck::Pod;
 use weft_translator::guest::aarch64;
 use weft_translator::host::x64::thread::gs_base;
-use weft_translator::{GuestAddress, Stop, Trap, Vcpu};
+use weft_translator::{GuestAddress, Stop, Trap, Vcpu, interp};
 
 use super::descriptors::Hidden;
 use super::memory::pages;
@@ -94,7 +94,8 @@ impl Thread {
                     self.process.translator.lock().invalidate(aarch64::state::changed_code(&self.vcpu.cpu));
                 }
                 Stop::Trap(Trap::NoCode) => self.stop_without_code(),
-                Stop::Trap(trap) => self.raise(self.process.abi.trap_fault(trap, &self.vcpu.cpu), Some(trap)),
+                Stop::Trap(Trap::Unsupported) if self.process.is_mirrored => self.interpret_instruction(),
+                Stop::Trap(trap) => self.raise_trap(trap),
                 Stop::Interrupted => self.deliver_signals(None),
                 Stop::Fault => self.handle_fault(),
                 Stop::Fetch(address) => match self.process.abi.run_kernel_function(self) {
@@ -103,6 +104,24 @@ impl Thread {
                 },
                 Stop::Stepped => self.raise(Fault::single_step(self.vcpu.cpu.pc), None),
             }
+        }
+    }
+
+    fn raise_trap(&mut self, trap: Trap) {
+        self.raise(self.process.abi.trap_fault(trap, &self.vcpu.cpu), Some(trap));
+    }
+
+    /// Runs an instruction that `mirror` cannot copy.
+    fn interpret_instruction(&mut self) {
+        let mut bytes = [0; 15];
+        let length = user::read_some(self.vcpu.cpu.pc.0, &mut bytes);
+        let is_stepping = self.process.abi.isa().guest().single_step_test()(&self.vcpu.cpu);
+        // SAFETY: `signal::receive` passes faults on.
+        match unsafe { weft_translator::interpret_unmirrored(&bytes[..length], &mut self.vcpu.cpu) } {
+            interp::Outcome::Exit if is_stepping => self.raise(Fault::single_step(self.vcpu.cpu.pc), None),
+            interp::Outcome::Exit => {}
+            interp::Outcome::Trap(trap) => self.raise_trap(trap),
+            interp::Outcome::Fault => self.handle_fault(),
         }
     }
 

@@ -101,6 +101,7 @@ impl Abi for Arm64 {
             page
         };
         memory.set_protection(pages(page, PAGE_SIZE), PROT_EXEC);
+        memory.vdso = Some(page);
         RETURN_ADDRESS.store(page + 4, Ordering::Relaxed);
         Ok(())
     }

@@ -13,6 +13,9 @@ use super::{
 use crate::host::{self, Errno, FaultDetails, Outcome, Sysno, address_of, address_of_mut, lock, system_call};
 use crate::linux::Thread;
 
+/// The code of a SIGSYS that gives the address after the call that a filter has refused.
+const SYS_SECCOMP: i32 = 1;
+
 /// What goes into a signal frame.
 pub struct Delivery {
     pub info: Info,
@@ -157,10 +160,14 @@ impl Thread {
         if let Some((fault, trap)) = fault {
             self.deliver_fault(fault, trap, &mut masks);
         }
-        if let Some((info, _)) = waiting {
+        // The kernel too takes these before any other.
+        while let Some(info) = self.take_held_signal(!(masks.active & NEVER_BLOCKED)) {
             self.deliver_sent(&info, &mut masks);
         }
-        while let Some(info) = self.take_held_signal(!(masks.active & NEVER_BLOCKED)) {
+        if let Some((mut info, _)) = waiting {
+            if (info.number, info.code) == (libc::SIGSYS, SYS_SECCOMP) {
+                info.address = self.vcpu.cpu.pc.0;
+            }
             self.deliver_sent(&info, &mut masks);
         }
         self.set_mask(masks.restored);
@@ -177,7 +184,7 @@ impl Thread {
             if signal == SIGSEGV {
                 self.die(&Fault::protection().info);
             }
-            self.deliver_fault(Fault::protection(), None, masks);
+            self.deliver_fault(Fault::unwritable_frame(), None, masks);
         }
     }
 
@@ -189,7 +196,7 @@ impl Thread {
         let action = self.take_action(info.number);
         if action.is_handled() {
             if self.enter_handler(info, FaultDetails::default(), action, masks).is_err() {
-                self.deliver_fault(Fault::protection(), None, masks);
+                self.deliver_fault(Fault::unwritable_frame(), None, masks);
             }
         } else if action.is_ignored() {
         } else if FROZEN & bit(info.number) == 0 {

@@ -20,9 +20,13 @@ impl Fault {
         Self { info, details: FaultDetails { vector, error_code: 0, address: 0 } }
     }
 
-    /// A general protection fault, or a signal frame that cannot be written or read.
+    /// A general protection fault, or a signal frame that cannot be read.
     pub fn protection() -> Self {
         Self::new(libc::SIGSEGV, libc::SI_KERNEL, 0, FaultDetails::PROTECTION)
+    }
+
+    pub fn unwritable_frame() -> Self {
+        Self::new(libc::SIGSEGV, libc::SI_KERNEL, 0, 0)
     }
 
     pub fn single_step(next: GuestAddress) -> Self {

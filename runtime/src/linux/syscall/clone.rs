@@ -149,6 +149,7 @@ fn copy_process(thread: &mut Thread, request: Request) -> Outcome {
         translator.detach_others(&thread.vcpu);
         *translator.stats() = Stats::default();
         translator.memory().tools.begin_process(&thread.hidden);
+        super::memory::after_fork(thread, &mut translator);
         drop(translator);
         process.running_threads.store(1, Ordering::Relaxed);
         thread.is_counted = true;

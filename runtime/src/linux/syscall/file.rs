@@ -6,9 +6,9 @@ use std::path::Path;
 
 use super::row::{Argument, Follow};
 use super::{Call, convert};
-use crate::host::{Errno, Outcome, Sysno, address_of, system_call};
-use crate::linux::procfs::{self, Special};
-use crate::linux::{Role, Thread, user};
+use crate::host::{Errno, Outcome, Sysno, address_of};
+use crate::linux::procfs::{self, ProgramLink, Special};
+use crate::linux::{Thread, user};
 
 /// Calls whose handlers do nothing unless there is a hidden descriptor.
 pub(super) const DIRECT_UNLESS_HIDING: [Sysno; 5] =
@@ -50,9 +50,12 @@ impl Call {
 pub(super) fn resolve_path(thread: &Thread, call: &mut Call, index: usize, follow: Follow) {
     let Ok(path) = user::read_path(call.arguments[index]) else { return };
     call.special = procfs::identify(call.directory_of(index), &path);
-    if call.special == Some(Special::Exe) && call.follows(follow) {
-        let kept = thread.hidden.get(Role::Program).and_then(|kept| CString::new(format!("/proc/self/fd/{kept}")).ok());
-        call.replace_path(index, kept.unwrap_or_else(|| thread.process.program_path.clone()));
+    if call.special == Some(Special::Exe)
+        && call.follows(follow)
+        && let Some(program) =
+            ProgramLink::find(thread, call.directory_of(index), &path).and_then(|it| it.into_path(thread))
+    {
+        call.replace_path(index, program);
     } else if let Some(root) = &thread.process.root
         && let Some(inside) = root.find(Path::new(OsStr::from_bytes(path.as_bytes())), call.follows(follow))
         && let Ok(inside) = CString::new(inside.into_os_string().into_vec())
@@ -72,24 +75,20 @@ pub(super) fn open(thread: &mut Thread, call: &mut Call) -> Outcome {
             call.arguments[1] = call.original[1];
         }
     }
+    super::memory::before_opening(thread, call, flags as i32)?;
     let descriptor = call.pass(thread)?;
-    if let Some(special) = call.special
-        && let Err(errno) = procfs::opened(thread.process, special, descriptor, flags as i32)
-    {
-        // SAFETY: the guest never learns of this descriptor.
-        let _ = unsafe { system_call(Sysno::close, [descriptor]) };
-        return Err(errno);
-    }
-    Ok(descriptor)
+    call.special.map_or(Ok(descriptor), |special| procfs::opened(thread.process, special, descriptor, flags as i32))
 }
 
 pub(super) fn read_link(thread: &mut Thread, call: &mut Call) -> Outcome {
-    if call.special != Some(Special::Exe) {
+    let index = call.path_index();
+    let link = || ProgramLink::find(thread, call.directory_of(index), &user::read_path(call.arguments[index]).ok()?);
+    let Some(target) = call.special.filter(|&it| it == Special::Exe).and_then(|_| link()?.text()) else {
         return call.pass(thread);
-    }
-    let (buffer, size) = (call.arguments[call.path_index() + 1], call.arguments[call.path_index() + 2] as i32);
+    };
+    let (buffer, size) = (call.arguments[index + 1], call.arguments[index + 2] as i32);
     let size = usize::try_from(size).ok().filter(|&size| size > 0).ok_or(Errno::EINVAL)?;
-    let target = thread.process.program_path.as_bytes();
+    let target = target.as_bytes();
     let length = target.len().min(size);
     thread.write_bytes(buffer, &target[..length]).map(|()| length as u64)
 }

@@ -5,6 +5,7 @@ mod control;
 mod convert;
 mod exec;
 mod file;
+mod locking;
 mod memory;
 mod row;
 mod signal;

@@ -2,7 +2,7 @@
 
 use super::{Call, JUST_RETURN};
 use crate::host::{Errno, Outcome, Sysno, address_of_mut, lock};
-use crate::linux::signal::{Action, AlternateStack, SET_SIZE};
+use crate::linux::signal::{Action, AlternateStack, SET_SIZE, bit};
 use crate::linux::{Thread, user};
 
 fn check_set_size(size: u64) -> Outcome<()> {
@@ -24,6 +24,9 @@ pub(super) fn set_action(thread: &mut Thread, call: &mut Call) -> Outcome {
     };
     let handles_faults = actions.handles_faults();
     drop(actions);
+    if new.is_some_and(|new| new.is_ignored()) {
+        thread.take_held_signal(bit(signal as i32));
+    }
     if handles_faults {
         thread.process.translator.lock().set_precise_faults(true);
     }

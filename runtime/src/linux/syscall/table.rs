@@ -7,7 +7,7 @@ use super::row::Argument::{
     self, Address, Descriptor as Fd, Directory as Dir, NewDescriptor, Number as N, OpenFlags, Text, Wide,
 };
 use super::row::{Follow, Handling, Row, Size};
-use super::{clone, control, convert, exec, file, memory, signal};
+use super::{clone, control, convert, exec, file, locking, memory, signal};
 use crate::host::Sysno;
 
 const PATH: Argument = Argument::Path(Follow::Always);
@@ -125,7 +125,7 @@ pub(super) const ROWS: &[Row] = rows! {
     open(path_to_open(1), OpenFlags, N) => file::open;
     openat(Dir, path_to_open(2), OpenFlags, N) => file::open;
     openat2(Dir, PATH, reads_buffer(3), N) => file::open;
-    creat(PATH, N);
+    creat(PATH, N) => memory::overwrite_file;
     name_to_handle_at(Dir, path_if(4), writes(136), writes(LONG), N);
     open_by_handle_at(Fd, reads(136), OpenFlags);
     close(Fd);
@@ -154,7 +154,7 @@ pub(super) const ROWS: &[Row] = rows! {
     faccessat2(Dir, path_unless(3), N, N);
     readlink(LINK, writes_buffer(2), N) => file::read_link;
     readlinkat(Dir, LINK, writes_buffer(3), N) => file::read_link;
-    truncate(PATH, Wide);
+    truncate(PATH, Wide) => memory::overwrite_file;
     getcwd(writes_buffer(1), N);
     chdir(PATH);
     fchdir(Fd);
@@ -289,9 +289,9 @@ pub(super) const ROWS: &[Row] = rows! {
     mlock(Address, N);
     mlock2(Address, N, N);
     munlock(Address, N);
-    mlockall(N) => memory::lock_all;
-    munlockall();
-    mseal(Address, N, N);
+    mlockall(N) => locking::lock_all;
+    munlockall() => locking::unlock_all;
+    mseal(Address, N, N) => memory::seal;
     pkey_alloc(N, N) => control::allocate_key;
     pkey_free(N);
     mbind(Address, N, N, reads(128), N, N);
