@@ -36,6 +36,13 @@ static volatile int bad;
     } \
 } while (0)
 
+/* The call must give -1 with this error. */
+#define EXPECT_ERROR(call, error) do { \
+    long result = (long)(call); \
+    int got = result == -1 ? errno : 0; \
+    EXPECT(got == error, "%s gave \"%s\", want %s", #call, strerror(got), #error); \
+} while (0)
+
 static inline int verdict(void)
 {
     if (!bad)
@@ -91,6 +98,7 @@ static inline int in_child(void (*body)(void))
 {
     pid_t child = fork();
     if (child == 0) {
+        bad = 0;
         body();
         _exit(bad != 0);
     }

@@ -35,3 +35,10 @@ static OPAQUE __attribute__((unused)) void expect_calls(void *code, int times, i
         EXPECT(got == want, "after %s, call %d gave %d, want %d", after, i, got, want);
     }
 }
+
+/* Writes a new function at `code`, and checks what it returns. */
+static inline void rewrite_and_call(char *code, unsigned value, int times)
+{
+    write_function(code, value & 0xffff);
+    expect_calls(code, times, value & 0xffff, "a rewrite");
+}

@@ -1,19 +1,7 @@
 /* An execve that cannot work returns the kernel's error to a program that is still whole. */
 #include "case.h"
-#include <fcntl.h>
+#include "files.h"
 #include <link.h>
-#include <sys/stat.h>
-
-static void create(const char *name, mode_t mode, const void *content, size_t size)
-{
-    int file = open(name, O_WRONLY | O_CREAT | O_TRUNC, mode);
-    EXPECT(write(file, content, size) == (ssize_t)size && !close(file), "writing %s: %m", name);
-}
-
-static void create_text(const char *name, mode_t mode, const char *text)
-{
-    create(name, mode, text, strlen(text));
-}
 
 static void expect_error_with(const char *path, char **arguments, const char *name, int want)
 {
@@ -87,6 +75,13 @@ int main(int argc, char **argv)
     expect_error("object", ENOEXEC);
     expect_error("link-loop", ELOOP);
     expect_error("own-interpreter", ELOOP);
+
+    copy_program("busy");
+    create_text("busy-interpreter", 0755, "#!./busy\n");
+    int writer = open("busy", O_WRONLY);
+    expect_error("busy", ETXTBSY);
+    expect_error("busy-interpreter", ETXTBSY);
+    close(writer);
 
     char *nowhere = map_pages(NULL, 1, PROT_NONE), *huge = memset(map_pages(NULL, 65, RW), 'x', 64 * PAGE);
     expect_error_with(nowhere, argv, "an unreadable path", EFAULT);

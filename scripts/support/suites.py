@@ -216,7 +216,7 @@ def _launch_stress(weft: list[str], command: list[str]) -> list[str]:
 
 
 CHROOT_PACKAGES = """bash dash coreutils diffutils findutils grep sed mawk tar xz-utils dpkg libc-bin perl-base
-    gcc libc6-dev make"""
+    util-linux gcc libc6-dev make"""
 MAKING_ROOT = threading.Lock()
 
 

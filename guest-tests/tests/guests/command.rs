@@ -34,6 +34,7 @@ pub fn pair_trials(pair: Pair) -> impl IntoIterator<Item = Trial> {
         no_extra_variable,
         no_extra_signal_state,
         no_extra_mapping,
+        host_that_forbids_code_needs_the_interpreter,
     )
 }
 
@@ -148,4 +149,15 @@ fn no_extra_mapping(pair: Pair) {
         };
         assert_eq!(names(translated), names(native), "{translated}");
     });
+}
+
+fn host_that_forbids_code_needs_the_interpreter(pair: Pair) {
+    for method in ["mdwe", "seccomp"] {
+        let run = Run::new(build::program("forbid_code.c", Isa::HOST, &[])).arg(method).arg(build::weft());
+        let outcome = run.args(["--engine", pair.engine, "-0", "name"]).arg(surroundings(pair.isa)).arg("arguments");
+        match pair.engine {
+            "interp" => outcome.finish().expect(0, "[name]\n[arguments]\n"),
+            _ => outcome.finish().expect_refusal(125, "--engine interp"),
+        }
+    }
 }

@@ -1,0 +1,76 @@
+/* Several threads make children in every way, while others rewrite code, change mappings and start threads. Each child
+   finds a process that works. The size is the number of children. */
+#include "stress.h"
+#include <spawn.h>
+
+enum { PARENTS = 3, STATUS = 42 };
+
+static volatile int finished;
+static int share;
+
+static void *make_code(void *value)
+{
+    char *page = map_pages(NULL, 1, RWX);
+    rewrite_and_call(page, (long)value, 100);
+    munmap(page, PAGE);
+    return NULL;
+}
+
+static void *disturb(void *with_threads)
+{
+    for (long round = 0; !finished; round++) {
+        if (with_threads)
+            pthread_join(start_thread(make_code, round), NULL);
+        else
+            make_code((void *)round);
+        signal(SIGUSR1, round % 2 ? SIG_IGN : SIG_DFL);
+    }
+    return NULL;
+}
+
+static OPAQUE pid_t make_child(int round, char *page)
+{
+    pid_t child = -1;
+    if (round % 16 == 0) {
+        posix_spawn(&child, "/proc/self/exe", NULL, NULL, (char *[]){"child", "0", NULL}, environ);
+    } else if (round % 4 == 0) {
+        if ((child = vfork()) == 0)
+            _exit(STATUS);
+    } else if ((child = fork()) == 0) {
+        rewrite_and_call(page, ~round, 10);
+        signal(SIGUSR1, SIG_IGN);
+        pthread_join(start_thread(make_code, round), NULL);
+        _exit(STATUS + bad);
+    }
+    return child;
+}
+
+static void *make_children(void *unused)
+{
+    char *page = map_pages(NULL, 1, RWX);
+    for (int round = 0; round < share; round++) {
+        rewrite_and_call(page, round, 10);
+        pid_t child = make_child(round, page);
+        int status = child > 0 ? wait_status(child) : -1;
+        EXPECT(status == STATUS << 8, "child %d ended with status %#x", round, status);
+        expect_calls(page, 1, round & 0xffff, "a child's store");
+    }
+    return NULL;
+}
+
+int main(int argc, char **argv)
+{
+    share = (chosen_size(argc, argv, 15) + PARENTS - 1) / PARENTS;
+    if (!share)
+        return STATUS;
+    pthread_t parents[PARENTS], others[] = {start_thread(disturb, 0), start_thread(disturb, 1)};
+    for (int index = 0; index < PARENTS; index++)
+        parents[index] = start_thread(make_children, 0);
+    for (int index = 0; index < PARENTS; index++)
+        pthread_join(parents[index], NULL);
+    finished = 1;
+    for (int index = 0; index < COUNT(others); index++)
+        pthread_join(others[index], NULL);
+    expect_peak_below(160);
+    return verdict();
+}
