@@ -8,3 +8,4 @@ mod linux;
 pub mod module;
 mod output;
 mod tools;
+pub mod trace;

@@ -11,10 +11,11 @@ use weft_translator::{EngineKind, Tiering};
 
 use super::Failure;
 use super::binfmt::Handover;
-use super::options::{DispatchMethod, Engine, Inherited, Part, Run, read_options};
+use super::options::{DispatchMethod, Engine, Inherited, Run, read_options};
+use super::tools::ProcessorChoice;
 use crate::linux::root::Root;
 use crate::linux::{InitialStack, Settings};
-use crate::tools::{Escaped, Requests};
+use crate::tools::Escaped;
 
 /// What the command line asks for.
 pub struct Invocation {
@@ -28,9 +29,11 @@ pub struct Invocation {
     pub arguments: Vec<OsString>,
     /// Whether `mirror` was asked for by the user, rather than by a weft that is running another program.
     pub insists_on_mirror: bool,
+    /// The same for an x86 model.
+    pub names_x86_model: bool,
 }
 
-fn name_of(value: impl ValueEnum) -> String {
+pub fn name_of(value: impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }
 
@@ -40,14 +43,13 @@ impl Run {
         let flags = [(self.stats, "--stats"), (self.perf_map, "--perf-map"), (self.strace, "--strace")];
         let disabled = Passes::NAMED.iter().filter(|pass| self.disable_passes.is_some_and(|all| all.contains(pass.1)));
         let disabled = disabled.map(|pass| pass.0).collect::<Vec<_>>().join(",");
-        let options = flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1.into());
-        let options = options
+        let flags = flags.into_iter().filter(|flag| flag.0).map(|flag| flag.1.into());
+        let options = (self.lasting_tool_options().into_iter().chain(flags))
             .chain((self.engine != Engine::Auto).then(|| format!("--engine={}", name_of(self.engine))))
             .chain((self.engine == Engine::Interp).then(|| format!("--dispatch={}", name_of(self.dispatch))))
             .chain(self.hot_after.map(|runs| format!("--hot-after={runs}")))
             .chain(self.cache_size.map(|size| format!("--cache-size={size}")))
             .chain((!disabled.is_empty()).then(|| format!("--disable-passes={disabled}")))
-            .chain(self.log.iter().map(|&part| format!("-d{}", name_of(part))))
             .map(String::into_bytes)
             .chain(self.root.iter().map(|root| [b"-L", root.as_os_str().as_bytes()].concat()));
         [weft.into_vec()].into_iter().chain(options).filter_map(|option| CString::new(option).ok()).collect()
@@ -100,14 +102,13 @@ pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
             })?;
         }
     }
+    run.settle_tools(stack);
     run.edit_environment(&mut stack.environment)?;
     let dispatch = match run.dispatch {
         DispatchMethod::Direct => Dispatch::Direct,
         DispatchMethod::Indirect => Dispatch::Indirect,
         DispatchMethod::Switch => Dispatch::Switch,
     };
-    let [guest_code, bytecode, host_code] =
-        [Part::Guest, Part::Bytecode, Part::Host].map(|part| run.log.contains(&part));
     let settings = Settings {
         engine: match run.engine {
             Engine::Auto => None,
@@ -120,14 +121,8 @@ pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
         passes: Passes::ALL.without(run.disable_passes.unwrap_or(Passes::NONE)),
         cache_size: run.cache_size,
         root: run.root.clone().map(Root),
-        reports: Requests {
-            guest_code,
-            bytecode,
-            host_code,
-            system_calls: run.strace,
-            stats: run.stats,
-            perf_map: run.perf_map,
-        },
+        model: run.model(),
+        reports: run.requests(),
         options: if handover.is_some() { Vec::new() } else { run.lasting_options(weft) },
     };
     let is_by_path = run.inherit.is_some_and(|inherited| inherited.program < 0) && run.command.len() > 2;
@@ -140,6 +135,7 @@ pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
     let opened = handover.and_then(|handover| handover.file).map(|program| Inherited { program, report: -1, weft: -1 });
     Ok(Invocation {
         insists_on_mirror: run.engine == Engine::Mirror && run.inherit.is_none(),
+        names_x86_model: matches!(run.cpu, Some(ProcessorChoice::X86(_))) && run.inherit.is_none(),
         settings,
         output: run.log_file,
         inherited: run.inherit.or(opened),

@@ -3,6 +3,7 @@
 mod binfmt;
 mod invocation;
 mod options;
+mod tools;
 
 use std::convert::Infallible;
 use std::ffi::{OsStr, c_char};
@@ -78,8 +79,16 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
     if let Some(filters) = stack.variable("WEFT_LOG") {
         env_logger::Builder::new().parse_filters(&filters.to_string_lossy()).init();
     }
-    let Invocation { settings, output, inherited, program: program_name, file, arguments, insists_on_mirror } =
-        invocation::parse(&mut stack)?;
+    let Invocation {
+        settings,
+        output,
+        inherited,
+        program: program_name,
+        file,
+        arguments,
+        insists_on_mirror,
+        names_x86_model,
+    } = invocation::parse(&mut stack)?;
     let hidden = Hidden::default();
     let (path, executable) = match inherited {
         Some(Inherited { program, report, weft }) => {
@@ -104,6 +113,13 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
         })?;
     if insists_on_mirror && (program.main.image.isa != Isa::X86_64 || program.module.is_some()) {
         return Err(Failure::of_file(CANNOT_RUN, &path, "mirror runs only x86-64 programs; leave out --engine"));
+    }
+    if names_x86_model && linux::x86_mode(program.main.image.isa).is_none() {
+        return Err(Failure::of_file(
+            CANNOT_RUN,
+            &path,
+            "-cpu names an x86 processor, and this is no x86 program; leave it out",
+        ));
     }
     if inherited.is_none() && settings.reports.has_text() {
         open_report(output.as_deref(), &hidden)?;

@@ -12,6 +12,7 @@ use weft_translator::Config;
 use weft_translator::opt::Passes;
 
 use super::Failure;
+use super::tools::{Part, ProcessorChoice, Trace, Watcher, parse_processor};
 use crate::tools::Escaped;
 
 const EXAMPLES: &str = "\
@@ -42,28 +43,6 @@ enum Tool {
     Trace(Trace),
     /// Print the line that registers weft with binfmt_misc for AArch64 programs
     Binfmt,
-}
-
-#[derive(Args)]
-struct Trace {
-    /// What to show of each block
-    #[arg(long, value_enum, value_delimiter = ',', value_name = "PARTS", default_value = "guest,bytecode,host")]
-    show: Vec<Part>,
-    /// Write the trace to FILE rather than standard error
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    #[command(flatten)]
-    run: Run,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Part {
-    #[value(alias = "in_asm")]
-    Guest,
-    #[value(alias = "op", alias = "op_opt")]
-    Bytecode,
-    #[value(alias = "out_asm")]
-    Host,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -125,13 +104,13 @@ pub struct Run {
     /// Give the guest this as its first argument
     #[arg(short = '0', value_name = "ARGV0", allow_hyphen_values = true, help_heading = QEMU)]
     pub name: Option<OsString>,
-    /// The processor: an AArch64 guest gets a Neoverse N1, and an x86-64 guest all that its engine offers
-    #[arg(long, value_name = "MODEL", value_parser = ["max", "neoverse-n1"], help_heading = QEMU)]
-    pub cpu: Option<String>,
+    /// The processor: x86-64, x86-64-v2, x86-64-v3, x86-64-v4, a name such as Nehalem, or max [default: max]
+    #[arg(long, value_name = "MODEL", value_parser = parse_processor, help_heading = QEMU)]
+    pub cpu: Option<ProcessorChoice>,
     /// Print each system call
     #[arg(long, help_heading = QEMU)]
     pub strace: bool,
-    /// Trace each block as it is translated: in_asm, op, out_asm
+    /// Trace blocks as they are translated (in_asm, op, out_asm) or run (exec, cpu)
     #[arg(short = 'd', value_enum, value_delimiter = ',', value_name = "PARTS", hide_possible_values = true)]
     #[arg(help_heading = QEMU)]
     pub log: Vec<Part>,
@@ -140,6 +119,10 @@ pub struct Run {
     pub log_file: Option<PathBuf>,
     #[arg(long, hide = true, value_parser = parse_inherited)]
     pub inherit: Option<Inherited>,
+    #[arg(long, hide = true, requires = "inherit")]
+    pub lineage: Option<String>,
+    #[arg(skip)]
+    pub watcher: Watcher,
     /// An ELF program or a #! script, and its arguments; a bare name is looked up in PATH
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -229,7 +212,7 @@ pub fn read_options(mut arguments: Vec<OsString>) -> Result<Run, Failure> {
     let parsed = grammar.try_get_matches_from(arguments).and_then(|matches| Command::from_arg_matches(&matches));
     let parsed = parsed.map_err(|error| usage_failure(&error))?;
     Ok(match parsed.tool {
-        Some(Tool::Trace(Trace { show, output, run })) => Run { log: show, log_file: output.or(run.log_file), ..run },
+        Some(Tool::Trace(trace)) => trace.into(),
         Some(Tool::Run(run)) => run,
         Some(Tool::Binfmt) => {
             let weft = std::env::current_exe()

@@ -1,5 +1,6 @@
 //! ELF files: checking that one can run, and naming the addresses in it.
 
+pub mod debug_file;
 pub mod dwarf;
 mod image;
 pub mod lines;

@@ -1,13 +1,27 @@
 //! The functions of an ELF file, by their position in it.
 
+use std::ops::Range;
+
 use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
 use goblin::elf::sym::{STB_GLOBAL, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE};
 
-struct Symbol {
-    offset: u64,
-    size: u64,
-    name: Box<str>,
+/// A function, or a label that is in none.
+pub struct Symbol {
+    /// Positions in the file. A label reaches to the end of its section, unless another symbol comes first.
+    pub code: Range<u64>,
+    /// As the linker has it.
+    pub name: Box<str>,
+}
+
+impl Symbol {
+    pub fn readable_name(&self) -> String {
+        if let Ok(rust) = rustc_demangle::try_demangle(&self.name) {
+            return format!("{rust:#}");
+        }
+        let cpp = self.name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(&*self.name).ok()?.demangle().ok());
+        cpp.flatten().unwrap_or_else(|| self.name.as_ref().into())
+    }
 }
 
 /// A file's code symbols, in order.
@@ -22,39 +36,55 @@ pub(super) fn code_offset(elf: &Elf<'_>, address: u64) -> Option<u64> {
 }
 
 impl Symbols {
-    /// Reads both symbol tables. Something that is not a sound ELF file has no symbols.
-    pub fn read(file: &[u8]) -> Self {
-        let Ok(elf) = Elf::parse(file) else { return Self::default() };
+    /// Reads both symbol tables of `file`, the full one from `debug_file`. What is not a sound ELF file has no symbols.
+    pub fn read(file: &[u8], debug_file: &[u8]) -> Self {
+        let (Ok(elf), Ok(debug_elf)) = (Elf::parse(file), Elf::parse(debug_file)) else { return Self::default() };
         let mut found = Vec::new();
-        for (table, names) in [(&elf.syms, &elf.strtab), (&elf.dynsyms, &elf.dynstrtab)] {
+        for (owner, table, names) in
+            [(&debug_elf, &debug_elf.syms, &debug_elf.strtab), (&elf, &elf.dynsyms, &elf.dynstrtab)]
+        {
             for symbol in table.iter().filter(|it| matches!(it.st_type(), STT_FUNC | STT_GNU_IFUNC | STT_NOTYPE)) {
                 // Names that start with `$` only tell code from data.
                 let name = names.get_at(symbol.st_name).filter(|name| !name.is_empty() && !name.starts_with('$'));
-                if let (Some(name), Some(offset), false) =
-                    (name, code_offset(&elf, symbol.st_value), symbol.st_shndx == 0)
-                {
-                    let preference = (symbol.st_size == 0, name.starts_with('_'), symbol.st_bind() != STB_GLOBAL);
-                    found.push((offset, preference, name, symbol.st_size));
-                }
+                let (Some(name), Some(offset), 1..) = (name, code_offset(&elf, symbol.st_value), symbol.st_shndx)
+                else {
+                    continue;
+                };
+                let section = owner.section_headers.get(symbol.st_shndx);
+                let rest = section.map(|it| it.sh_addr.wrapping_add(it.sh_size).saturating_sub(symbol.st_value));
+                let size = if symbol.st_size == 0 { rest.unwrap_or(u64::MAX) } else { symbol.st_size };
+                let preference = (symbol.st_size == 0, name.starts_with('_'), symbol.st_bind() != STB_GLOBAL);
+                let unversioned = name.split_once('@').map_or(name, |(name, _)| name);
+                found.extend((size > 0).then_some((offset, preference, unversioned, size)));
             }
+        }
+        // The stubs that lead to other files have no symbols.
+        for section in &elf.section_headers {
+            let name = elf.shdr_strtab.get_at(section.sh_name).filter(|name| name.starts_with(".plt"));
+            let placed = name.zip(code_offset(&elf, section.sh_addr));
+            found.extend(placed.map(|(name, offset)| (offset, (true, true, true), name, section.sh_size)));
         }
         found.sort_unstable();
         found.dedup_by_key(|symbol| symbol.0);
-        Self(found.into_iter().map(|(offset, _, name, size)| Symbol { offset, size, name: name.into() }).collect())
+        let mut function_end = 0;
+        found.retain(|&(offset, (is_label, ..), _, size)| {
+            function_end = if is_label { function_end } else { offset.saturating_add(size) };
+            !is_label || offset >= function_end
+        });
+        let symbol = |(start, _, name, size): (u64, _, &str, _)| Symbol {
+            code: start..start.saturating_add(size),
+            name: name.into(),
+        };
+        Self(found.into_iter().map(symbol).collect())
     }
 
-    /// The readable name of the function that holds the byte at `offset`, and how far into it that is.
-    pub fn find(&self, offset: u64) -> Option<(String, u64)> {
-        let symbol = self.0[..self.0.partition_point(|symbol| symbol.offset <= offset)].last()?;
-        let into = offset - symbol.offset;
-        (symbol.size == 0 || into < symbol.size).then(|| (demangle(&symbol.name), into))
+    pub fn all(&self) -> &[Symbol] {
+        &self.0
     }
-}
 
-fn demangle(name: &str) -> String {
-    if let Ok(rust) = rustc_demangle::try_demangle(name) {
-        return format!("{rust:#}");
+    /// The function that holds the byte at `offset`.
+    pub fn find(&self, offset: u64) -> Option<&Symbol> {
+        let before = &self.0[..self.0.partition_point(|symbol| symbol.code.start <= offset)];
+        before.last().filter(|symbol| symbol.code.contains(&offset))
     }
-    let cpp = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok());
-    cpp.flatten().unwrap_or_else(|| name.into())
 }

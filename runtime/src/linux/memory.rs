@@ -11,6 +11,7 @@ use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use rangemap::{RangeMap, RangeSet};
 use weft_translator::address::PAGE_SIZE;
 use weft_translator::event::Event;
+use weft_translator::guest::Guest;
 use weft_translator::{Fetched, GuestAddress, GuestCode};
 
 use super::user;
@@ -49,6 +50,8 @@ pub struct Memory {
     /// Ranges that the guest has made read-only, as a dynamic linker does once it has filled in its pointers.
     sealed: RangeSet<u64>,
     watches: BTreeMap<u64, Watch>,
+    /// Code that is for another variant of the instruction set than the rest.
+    foreign: Option<(Range<u64>, &'static dyn Guest)>,
     /// Where the main stack is or may grow to.
     pub stack: Range<u64>,
     /// From the start of the heap to the break.
@@ -97,6 +100,7 @@ impl Memory {
             pinned: RangeSet::new(),
             sealed: RangeSet::new(),
             watches: BTreeMap::new(),
+            foreign: None,
             stack: 0..0,
             heap: 0..0,
             vdso: None,
@@ -122,13 +126,18 @@ impl Memory {
             self.releases += u64::from(watch.is_protected);
         }
         if changed || writable.is_some() {
-            self.tools.mappings_changed();
+            self.tools.code_mapping_changed(range.clone());
         }
         match writable {
             Some(writable) => self.executable.insert(range, writable),
             None => self.executable.remove(range),
         }
         changed || was_sealed
+    }
+
+    /// Has the executable range that holds `address` translated as `guest`.
+    pub fn lift_code_as(&mut self, address: u64, guest: &'static dyn Guest) {
+        self.foreign = self.executable.get_key_value(&address).map(|(range, _)| (address..range.end, guest));
     }
 
     /// Records that the guest has just made `range` read-only.
@@ -241,6 +250,10 @@ impl GuestCode for Memory {
     fn constant_pointer(&self, address: GuestAddress) -> Option<GuestAddress> {
         let is_constant = self.sealed.contains(&address.0) && !self.is_aliased(address.0) && !self.all_volatile;
         is_constant.then(|| user::read(address.0).ok().map(GuestAddress))?
+    }
+
+    fn guest_at(&self, address: GuestAddress) -> Option<&'static dyn Guest> {
+        self.foreign.as_ref().filter(|(range, _)| range.contains(&address.0)).map(|(_, guest)| *guest)
     }
 
     fn stabilize(&mut self, page: GuestAddress) -> bool {

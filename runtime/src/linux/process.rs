@@ -5,12 +5,14 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use libc::{AT_BASE, AT_ENTRY, AT_PHDR, AT_PHNUM, PROT_EXEC, PROT_READ, PROT_WRITE};
 use weft_translator::address::PAGE_SIZE;
+use weft_translator::guest::Guest;
+use weft_translator::guest::x86::model::Model;
 use weft_translator::opt::Passes;
 use weft_translator::{Config, DirectCalls, EngineKind, GuestAddress, Locked, Translator};
 
@@ -22,7 +24,7 @@ use super::program::{Executable, Program, Refusal};
 use super::root::Root;
 use super::start::{InitialStack, Layout};
 use super::thread::Thread;
-use super::{procfs, signal, syscall};
+use super::{processor, procfs, signal, syscall};
 use crate::elf::Image;
 use crate::host::files::FileId;
 use crate::host::stacks::Stacks;
@@ -34,6 +36,8 @@ use crate::tools::{self, Tools};
 pub struct Settings {
     /// `None` picks the best engine for each program.
     pub engine: Option<EngineKind>,
+    /// The processor of an x86 guest. `None` gives all that the engine offers.
+    pub model: Option<Model>,
     pub passes: Passes,
     pub cache_size: Option<u32>,
     pub root: Option<Root>,
@@ -67,11 +71,15 @@ pub enum LaunchError {
     Segments(Errno),
     #[error(transparent)]
     Interpreter(Refusal),
+    #[error(transparent)]
+    Model(#[from] processor::Unavailable),
 }
 
 pub struct Process {
     pub translator: Translator<Memory>,
     pub abi: &'static dyn Abi,
+    /// The instruction set, as the chosen model has it.
+    pub guest: &'static dyn Guest,
     pub settings: Settings,
     pub program_file: FileId,
     /// See [`procfs::bookmark`].
@@ -125,22 +133,18 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
     let Launch { mut program, path, mut stack, hidden, stacks, may_interpret } = launch;
     let abi = abi::of(program.main.image.isa);
     let limit = memory_limit();
-    let mut engine = match settings.engine {
-        Some(EngineKind::Mirror) | None if abi.is_host() && program.module.is_none() => EngineKind::Mirror,
-        Some(EngineKind::Mirror) | None => EngineKind::Jit(Default::default()),
-        Some(other) => other,
-    };
+    let (mut engine, guest) = processor::choose(&settings, abi, program.module.is_some())?;
     let may_execute = !matches!(engine, EngineKind::Interp(_));
     let config = Config {
         engine,
-        guest: abi.isa().guest(),
+        guest,
         passes: settings.passes,
         cache_size: settings.cache_size.unwrap_or(default_cache_size(limit)),
         report_blocks: settings.reports.needs_blocks(),
         time_translation: settings.reports.stats,
         direct_calls: &DIRECT_CALLS,
     };
-    let memory = || Memory::new(Tools::new(settings.reports, program.main.image.isa, &hidden), may_execute);
+    let memory = || Memory::new(Tools::new(&settings.reports, &hidden), may_execute);
     let translator = match Translator::new(config, memory()) {
         Err(error) if may_interpret && error.kind() != io::ErrorKind::OutOfMemory => {
             engine = EngineKind::Interp(Default::default());
@@ -181,6 +185,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         }
     }
     abi.describe_machine(&mut auxiliary, memory).map_err(LaunchError::Segments)?;
+    processor::describe_model(guest, &mut auxiliary, memory);
     if !program.script_arguments.is_empty() {
         let replacement = program.script_arguments.iter().chain([&path]).cloned();
         stack.arguments.splice(..stack.arguments.len().min(1), replacement);
@@ -199,6 +204,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
     let process = Process {
         translator,
         abi,
+        guest,
         settings,
         program_file,
         bookmark,
@@ -224,6 +230,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
     let thread = Box::leak(Thread::new(process, vcpu, stacks, signal::State::default(), Arc::new(hidden)));
     thread.bind();
     thread.inherit_signals();
+    thread.begin_reports(engine);
     thread.run()
 }
 
@@ -271,6 +278,11 @@ fn name_program(executable: Executable, path: &OsString, hidden: &Hidden) -> Fil
 }
 
 impl Process {
+    /// The path of the program's file, for a report.
+    pub fn program_path(&self) -> PathBuf {
+        procfs::mappings().into_iter().find(|it| it.range.start == self.bookmark).map(|it| it.name).unwrap_or_default()
+    }
+
     pub fn host_protection(&self, protection: i32) -> i32 {
         host_protection(protection, self.may_execute)
     }

@@ -15,6 +15,7 @@ use super::signal::{self, Fault, Info};
 use super::{syscall, user};
 use crate::host::stacks::Stacks;
 use crate::host::{self, Errno, Outcome, Sysno, ThreadStorage};
+use crate::tools::Identity;
 
 #[repr(C)]
 pub struct Thread {
@@ -24,6 +25,7 @@ pub struct Thread {
     pub(super) signals: signal::State,
     /// Shared by the threads that share a descriptor table.
     pub hidden: Arc<Hidden>,
+    pub identity: Identity,
     pub(super) stacks: Stacks,
     /// `None` on the first thread, which has the C library's.
     pub(super) storage: Option<ThreadStorage>,
@@ -55,6 +57,7 @@ impl Thread {
             process,
             signals,
             hidden,
+            identity: Identity::default(),
             stacks,
             storage: None,
             is_counted: true,
@@ -79,10 +82,10 @@ impl Thread {
             .expect("the signal stack is large enough");
     }
 
-    /// The descriptors that the calling thread keeps from the guest.
-    pub fn current_hidden() -> Arc<Hidden> {
-        // SAFETY: reports are written only on bound threads, and `hidden` changes only between them.
-        unsafe { (*(gs_base() as *const Self)).hidden.clone() }
+    /// The calling thread, for a tool to look at while it is being told of something.
+    pub fn current() -> &'static Self {
+        // SAFETY: tools are told of things only on bound threads, which change nothing of their own meanwhile.
+        unsafe { &*(gs_base() as *const Self) }
     }
 
     pub(super) fn run(&mut self) -> ! {
@@ -115,6 +118,9 @@ impl Thread {
     fn interpret_instruction(&mut self) {
         let mut bytes = [0; 15];
         let length = user::read_some(self.vcpu.cpu.pc.0, &mut bytes);
+        if self.process.guest.x86_processor().is_some_and(|processor| processor.lacks(&bytes[..length]).is_some()) {
+            return self.raise_trap(Trap::Unsupported);
+        }
         let is_stepping = self.process.abi.isa().guest().single_step_test()(&self.vcpu.cpu);
         // SAFETY: `signal::receive` passes faults on.
         match unsafe { weft_translator::interpret_unmirrored(&bytes[..length], &mut self.vcpu.cpu) } {
@@ -181,13 +187,5 @@ impl Thread {
     /// Writes through a pointer that may be null.
     pub(super) fn write_optional<T: Pod>(&self, address: u64, value: &T) -> Outcome<()> {
         if address == 0 { Ok(()) } else { self.write(address, value) }
-    }
-
-    /// Writes the reports that are due when this program ends.
-    pub(super) fn finish_reports(&self) {
-        if self.process.settings.reports.stats && self.is_counted {
-            let stats = *self.process.translator.lock().stats();
-            crate::tools::report_stats(&stats, &self.hidden);
-        }
     }
 }

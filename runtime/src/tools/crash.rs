@@ -5,12 +5,14 @@ use std::fmt::Write as _;
 use std::io::{IsTerminal, Write};
 
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+use weft_translator::guest::Guest;
 use weft_translator::{Cpu, Trap};
 
 use super::locate::Locator;
 use crate::linux::abi::Abi;
 use crate::linux::signal::Fault;
 use crate::linux::{self};
+use crate::trace::Names;
 
 fn signal_name(signal: i32) -> &'static str {
     match signal {
@@ -28,7 +30,7 @@ fn write_error(text: &[u8]) {
     unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
 }
 
-pub fn report_crash(fault: &Fault, trap: Option<Trap>, cpu: &Cpu, abi: &dyn Abi) {
+pub fn report_crash(fault: &Fault, trap: Option<Trap>, cpu: &Cpu, abi: &dyn Abi, guest: &dyn Guest) {
     let (is_terminal, is_unsupported) = (std::io::stderr().is_terminal(), trap == Some(Trap::Unsupported));
     if !is_terminal && !is_unsupported {
         return;
@@ -38,10 +40,13 @@ pub fn report_crash(fault: &Fault, trap: Option<Trap>, cpu: &Cpu, abi: &dyn Abi)
     let bytes = &bytes[..abi.isa().instruction_length(&bytes[..length])];
     let hexadecimal: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     let instruction = format!("{} ({})", abi.isa().guest().disassemble(bytes, cpu.pc), hexadecimal.join(" "));
-    let place = format!("{:?}, {}", cpu.pc, Locator::default().locate(cpu.pc));
+    let place = format!("{:?}, {}", cpu.pc, Locator::default().place(cpu.pc));
 
     let info = &fault.info;
-    let mut text = if is_unsupported {
+    let beyond = guest.x86_processor().and_then(|processor| Some((processor.lacks(bytes)?, processor.model.name)));
+    let mut text = if let Some((feature, model)) = beyond.filter(|_| is_unsupported) {
+        format!("weft: the instruction {instruction} needs {feature}, which -cpu {model} lacks here, at {place}\n")
+    } else if is_unsupported {
         format!("weft: cannot run the instruction {instruction} at {place}\n")
     } else {
         let mut text = format!("weft: the guest died of {} at {place}\n", signal_name(info.number));
@@ -62,7 +67,7 @@ pub fn report_crash(fault: &Fault, trap: Option<Trap>, cpu: &Cpu, abi: &dyn Abi)
 
 /// Says that a module's program went where the module has no instruction.
 pub fn report_missing_code(pc: weft_translator::GuestAddress) {
-    let place = Locator::default().locate(pc);
+    let place = Locator::default().place(pc);
     let text = format!(
         "weft: the module has no code at {pc:?}, {place}; a module cannot run machine code that its program makes or \
          loads, so run such a program's ELF file instead\n"

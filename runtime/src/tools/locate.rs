@@ -1,34 +1,46 @@
-//! Finds the file and function that a guest address is in.
+//! Finds the file, function and source line that a guest address is in.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
-use std::fmt;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use memmap2::Mmap;
+use rangemap::RangeSet;
 use weft_translator::GuestAddress;
 
 use super::Escaped;
+use crate::elf::debug_file::{self, Search};
+use crate::elf::lines::Lines;
 use crate::elf::symbols::Symbols;
 use crate::linux::{self, Mapping};
+use crate::trace::{Names, Place, SourceLine};
 
-/// What is known about an address. The names are safe to print.
-#[derive(Default)]
-pub struct Place {
-    /// The mapped file, and the offset in it.
-    pub file: Option<(String, u64)>,
-    /// The function, and the offset in it.
-    pub function: Option<(String, u64)>,
+/// A file that the guest has mapped.
+pub struct Module {
+    pub path: PathBuf,
+    /// The path, safe to print.
+    pub name: String,
+    /// Where it was first seen.
+    mapped: Range<u64>,
+    symbols: OnceCell<Symbols>,
+    lines: OnceCell<Lines>,
 }
 
-impl fmt::Display for Place {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.function, &self.file) {
-            (Some((function, 0)), Some((file, _))) => write!(out, "{function} in {file}"),
-            (Some((function, offset)), Some((file, _))) => write!(out, "{function}+{offset:#x} in {file}"),
-            (_, Some((file, offset))) => write!(out, "{file}+{offset:#x}"),
-            (_, None) => out.write_str("anonymous memory"),
-        }
+impl Module {
+    pub fn symbols(&self) -> &Symbols {
+        self.symbols.get_or_init(|| {
+            if self.path != Path::new("[vdso]") {
+                return debug_file::read(&self.path, Search::Everywhere, Symbols::read).unwrap_or_default();
+            }
+            let mut image = vec![0; (self.mapped.end - self.mapped.start) as usize];
+            linux::read_some(self.mapped.start, &mut image);
+            Symbols::read(&image, &image)
+        })
+    }
+
+    fn lines(&self) -> &Lines {
+        self.lines.get_or_init(|| debug_file::read(&self.path, Search::Everywhere, Lines::read).unwrap_or_default())
     }
 }
 
@@ -36,38 +48,77 @@ impl fmt::Display for Place {
 pub struct Locator {
     /// Empty until they are needed.
     mappings: Vec<Mapping>,
-    symbols: BTreeMap<PathBuf, Symbols>,
+    /// Where those may be out of date.
+    changed: RangeSet<u64>,
+    modules: Vec<Module>,
+    numbers: BTreeMap<PathBuf, usize>,
+    /// The lines of source files, ready to print.
+    sources: BTreeMap<PathBuf, Vec<String>>,
 }
 
-fn read_symbols(mapping: &Mapping) -> Symbols {
-    if mapping.name == Path::new("[vdso]") {
-        let mut image = vec![0; (mapping.range.end - mapping.range.start) as usize];
-        linux::read_some(mapping.range.start, &mut image);
-        return Symbols::read(&image);
-    }
-    let file = mapping.name.is_file().then(|| std::fs::File::open(&mapping.name).ok()).flatten();
-    // SAFETY: the guest has mapped this file too, and would not survive its truncation either.
-    file.and_then(|file| unsafe { Mmap::map(&file) }.ok()).map(|image| Symbols::read(&image)).unwrap_or_default()
+/// The lines of a source file. Its path comes from the guest, so it is read only if it is a plain file.
+fn read_source(path: &Path) -> Vec<String> {
+    let printable = |line: &[u8]| {
+        let pieces = line.trim_ascii_end().split(|&byte| byte == b'\\');
+        let escaped = pieces.map(|piece| Escaped(piece).to_string().replace("\\t", "    "));
+        escaped.collect::<Vec<_>>().join("\\")
+    };
+    let text = debug_file::map(path);
+    let text = text.as_deref().map(|text| text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text));
+    text.map(|text| text.split(|&byte| byte == b'\n').map(printable).collect()).unwrap_or_default()
 }
 
 impl Locator {
-    pub fn forget_mappings(&mut self) {
-        self.mappings.clear();
+    pub fn mapping_changed(&mut self, range: Range<u64>) {
+        if !self.mappings.is_empty() {
+            self.changed.insert(range);
+        }
     }
 
-    pub fn locate(&mut self, address: GuestAddress) -> Place {
-        if self.mappings.is_empty() {
-            self.mappings = linux::mappings();
+    pub fn module(&self, number: usize) -> &Module {
+        &self.modules[number]
+    }
+
+    /// The number of the module that `address` is in, and the offset in its file.
+    pub fn position(&mut self, address: GuestAddress) -> Option<(usize, u64)> {
+        if self.mappings.is_empty() || self.changed.contains(&address.0) {
+            (self.mappings, self.changed) = (linux::mappings(), RangeSet::new());
         }
         let found = self.mappings.get(self.mappings.partition_point(|mapping| mapping.range.end <= address.0));
-        let Some(mapping) = found.filter(|it| it.range.contains(&address.0) && !it.name.as_os_str().is_empty()) else {
-            return Place::default();
-        };
-        let offset = mapping.offset + (address.0 - mapping.range.start);
-        let symbols = self.symbols.entry(mapping.name.clone()).or_insert_with(|| read_symbols(mapping));
+        let mapping = found.filter(|it| it.range.contains(&address.0) && !it.name.as_os_str().is_empty())?;
+        let number = self.numbers.get(&mapping.name).copied().unwrap_or_else(|| {
+            self.numbers.insert(mapping.name.clone(), self.modules.len());
+            self.modules.push(Module {
+                path: mapping.name.clone(),
+                name: Escaped(mapping.name.as_os_str().as_bytes()).to_string(),
+                mapped: mapping.range.clone(),
+                symbols: OnceCell::new(),
+                lines: OnceCell::new(),
+            });
+            self.modules.len() - 1
+        });
+        Some((number, mapping.offset + (address.0 - mapping.range.start)))
+    }
+}
+
+impl Names for Locator {
+    fn place(&mut self, address: GuestAddress) -> Place {
+        let Some((number, offset)) = self.position(address) else { return Place::default() };
+        let module = &self.modules[number];
+        let symbol = module.symbols().find(offset);
         Place {
-            file: Some((Escaped(mapping.name.as_os_str().as_bytes()).to_string(), offset)),
-            function: symbols.find(offset).map(|(name, into)| (Escaped(name.as_bytes()).to_string(), into)),
+            file: Some((module.name.clone(), offset)),
+            function: symbol.map(|it| (Escaped(it.readable_name().as_bytes()).to_string(), offset - it.code.start)),
         }
+    }
+
+    fn source(&mut self, address: GuestAddress) -> Option<SourceLine> {
+        let (number, offset) = self.position(address)?;
+        let lines = self.modules[number].lines();
+        let row = lines.find(offset)?;
+        let path = lines.path(row);
+        let source = self.sources.entry(path.into()).or_insert_with(|| read_source(path));
+        let text = source.get((row.line as usize).wrapping_sub(1)).cloned();
+        Some(SourceLine { file: Escaped(path.as_os_str().as_bytes()).to_string(), line: row.line, text })
     }
 }

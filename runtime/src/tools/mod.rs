@@ -1,86 +1,128 @@
-//! What weft can report about a guest: a trace, counts, names for `perf`, and where it crashed.
+//! What weft can report about a guest: a trace, counts, coverage, names for `perf`, and where it crashed.
 
 mod crash;
 mod escape;
+mod identity;
 mod locate;
 mod perf_map;
 mod stats;
 pub mod strace;
 mod trace;
 
+use std::ops::Range;
+
 pub use crash::{report_crash, report_missing_code, report_own_crash};
 pub use escape::Escaped;
+pub use identity::Identity;
 use locate::Locator;
 use perf_map::PerfMap;
 pub use stats::report_stats;
+pub use trace::MemoryChange;
+use trace::Tracer;
 use weft_translator::event::Event;
 
-use crate::elf::Isa;
-use crate::linux::{Hidden, Role, Thread};
+use crate::linux::{Hidden, Mapping, Role, Thread};
+use crate::trace::record::Record;
+use crate::trace::{Names, Options};
+
+/// What a trace shows of each block that runs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Execution {
+    Blocks,
+    Registers,
+}
 
 /// The reports that the user has asked for.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Requests {
-    /// What a trace shows of each block. With none of these, there is no trace.
-    pub guest_code: bool,
-    pub bytecode: bool,
-    pub host_code: bool,
+    pub trace: Option<Options>,
+    pub execution: Option<Execution>,
     pub system_calls: bool,
     pub stats: bool,
     pub perf_map: bool,
+    /// The [`Identity::lineage`] of a process that has executed this program.
+    pub lineage: Option<String>,
 }
 
 impl Requests {
-    fn traces(self) -> bool {
-        self.guest_code || self.bytecode || self.host_code
-    }
-
     /// Whether anything is written to the report's descriptor.
-    pub fn has_text(self) -> bool {
-        self.traces() || self.system_calls || self.stats
+    pub fn has_text(&self) -> bool {
+        self.trace.is_some() || self.system_calls || self.stats
     }
 
-    pub fn needs_blocks(self) -> bool {
-        self.traces() || self.perf_map
+    pub fn needs_blocks(&self) -> bool {
+        self.trace.as_ref().is_some_and(|trace| trace.show.any()) || self.perf_map
+    }
+
+    /// Whether anything is left to write when the process ends, so that no signal may end it unseen.
+    pub fn needs_ending(&self) -> bool {
+        self.stats || self.execution.is_some()
     }
 }
 
 /// The tools that watch translation.
 pub struct Tools {
-    requests: Requests,
-    isa: Isa,
     locator: Locator,
-    perf_map: PerfMap,
+    perf_map: Option<PerfMap>,
+    tracer: Option<Tracer>,
 }
 
 impl Tools {
-    pub fn new(requests: Requests, isa: Isa, hidden: &Hidden) -> Self {
-        let mut tools = Self { requests, isa, locator: Locator::default(), perf_map: PerfMap::default() };
+    pub fn new(requests: &Requests, hidden: &Hidden) -> Self {
+        let mut tools = Self {
+            locator: Locator::default(),
+            perf_map: requests.perf_map.then(PerfMap::default),
+            tracer: requests.trace.clone().map(Tracer::new),
+        };
         tools.begin_process(hidden);
         tools
     }
 
     /// Starts the reports that each process has to itself.
     pub fn begin_process(&mut self, hidden: &Hidden) {
-        if self.requests.perf_map {
-            self.perf_map.create(hidden);
+        if let Some(perf_map) = &mut self.perf_map {
+            perf_map.create(hidden);
+        }
+    }
+
+    /// The trace, unless there is none or nothing reads it any more.
+    fn tracer(tracer: &mut Option<Tracer>) -> Option<(&mut Tracer, &'static Thread)> {
+        let (tracer, thread) = (tracer.as_mut()?, Thread::current());
+        thread.hidden.get(Role::Report).map(|_| (tracer, thread))
+    }
+
+    /// Is told that the first thread is about to run a program.
+    pub fn begin_program(&mut self, program: Record, mappings: &[Mapping]) {
+        if let Some((tracer, thread)) = Self::tracer(&mut self.tracer) {
+            tracer.begin(thread, program, mappings);
         }
     }
 
     /// Is told that code has been mapped or unmapped.
-    pub fn mappings_changed(&mut self) {
-        self.locator.forget_mappings();
+    pub fn code_mapping_changed(&mut self, range: Range<u64>) {
+        self.locator.mapping_changed(range);
+    }
+
+    /// Is told of what the guest has done to its memory.
+    pub fn memory_changed(&mut self, range: &Range<u64>, change: MemoryChange) {
+        if let Some((tracer, thread)) = Self::tracer(&mut self.tracer) {
+            tracer.memory_changed(thread, range, change);
+        }
     }
 
     pub fn observe(&mut self, event: Event<'_>) {
-        let Event::Translated(block) = event else { return };
-        let hidden = Thread::current_hidden();
-        let place = self.locator.locate(block.pc);
-        if self.requests.perf_map {
-            self.perf_map.add(block, &place, &hidden);
+        if let (Some(perf_map), Event::Translated(block)) = (&mut self.perf_map, event) {
+            perf_map.add(block, &self.locator.place(block.pc), &Thread::current().hidden);
         }
-        if self.requests.traces() && hidden.get(Role::Report).is_some() {
-            hidden.write(Role::Report, &trace::describe(block, &place, self.isa, self.requests));
+        if let Some((tracer, thread)) = Self::tracer(&mut self.tracer) {
+            tracer.observe(thread, event, &mut self.locator);
+        }
+    }
+
+    /// Writes what is due when a program ends.
+    pub fn finish(&mut self) {
+        if let Some((tracer, thread)) = Self::tracer(&mut self.tracer) {
+            tracer.finish(thread);
         }
     }
 }

@@ -7,8 +7,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use weft_translator::HostAddress;
 use weft_translator::event::Translation;
 
-use super::locate::Place;
 use crate::linux::{Hidden, Role};
+use crate::trace::Place;
 
 #[derive(Default)]
 pub struct PerfMap {

@@ -1,40 +1,105 @@
-//! The text of `weft trace`: each block as it is translated, guest beside host.
+//! `weft trace` for a process: it adds the program and its memory map to the translator's events, and writes them out.
 
-use std::fmt::Write;
+use std::ops::Range;
+use std::os::fd::RawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use weft_translator::event::Translation;
-use weft_translator::host::x64::disassemble;
+use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 
-use super::Requests;
-use super::locate::Place;
-use crate::elf::Isa;
+use super::Escaped;
+use super::locate::Locator;
+use crate::linux::{self, Role, Thread};
+use crate::trace::record::{Hex, Mapping, Record};
+use crate::trace::{Event, Options, Printer};
 
-/// The width of the guest's column.
-const COLUMN: usize = 58;
+/// What has become of a range of the guest's memory.
+#[derive(Clone, Copy)]
+pub enum MemoryChange {
+    /// It was mapped with these `PROT_` bits, from a descriptor and an offset unless it is anonymous.
+    Mapped(i32, Option<(RawFd, u64)>),
+    /// It was moved here, or attached.
+    Appeared,
+    /// It is now the whole of the heap.
+    Heap,
+    Protected(i32),
+    Unmapped,
+}
 
-pub fn describe(block: &Translation<'_>, place: &Place, isa: Isa, show: Requests) -> String {
-    let mut text =
-        format!("block {} {place}: {} bytes", block.pc, block.parts.iter().map(|part| part.bytes.len()).sum::<usize>());
-    if !block.host.is_empty() {
-        let _ = write!(text, " became {} at {}", block.host.len(), block.address);
+pub struct Tracer {
+    pub printer: Printer,
+    /// Whether anything has got past the options' filters.
+    pub has_matched: bool,
+}
+
+fn mapping(range: &Range<u64>, protection: Option<i32>, file: Option<(&Path, u64)>) -> Mapping {
+    let letters = [(PROT_READ, 'r'), (PROT_WRITE, 'w'), (PROT_EXEC, 'x')];
+    let file = file.filter(|(path, _)| !path.as_os_str().is_empty());
+    Mapping {
+        start: Hex(range.start),
+        end: Hex(range.end),
+        permissions: protection
+            .map(|bits| letters.iter().map(|it| if bits & it.0 == 0 { '-' } else { it.1 }).collect()),
+        file: file.map(|(path, _)| Escaped(path.as_os_str().as_bytes()).to_string()),
+        file_offset: file.map(|(_, offset)| offset),
     }
-    text.push('\n');
-    for part in block.parts {
-        let mut guest = match show.guest_code && !part.bytes.is_empty() {
-            true => format!("{}  {}", part.address, isa.guest().disassemble(&part.bytes, part.address)),
-            false => String::new(),
+}
+
+impl Tracer {
+    pub fn new(options: Options) -> Self {
+        Self { printer: Printer::new(options), has_matched: false }
+    }
+
+    pub fn write(&self, thread: &Thread, records: impl IntoIterator<Item = Record>) {
+        let mut text = String::new();
+        records.into_iter().for_each(|record| self.printer.write(&record, Some(thread.identity.origin()), &mut text));
+        thread.hidden.write(Role::Report, &text);
+    }
+
+    fn shows_memory(&self) -> bool {
+        self.printer.options().show.any() && self.printer.options().only.is_empty()
+    }
+
+    /// Names a program that is about to start, and shows its memory.
+    pub fn begin(&self, thread: &Thread, program: Record, mappings: &[linux::Mapping]) {
+        let map = |it: &linux::Mapping| {
+            let permissions = Some(it.permissions[..3].escape_ascii().to_string());
+            Record::Map(Mapping { permissions, ..mapping(&it.range, None, Some((&it.name, it.offset))) })
         };
-        let host = block.host.get(part.host.clone()).filter(|_| show.host_code);
-        for instruction in disassemble(host.unwrap_or_default(), block.address.0 + part.host.start as u64) {
-            let width = if show.guest_code { COLUMN } else { 0 };
-            let _ = writeln!(text, "  {:<width$} | {instruction}", std::mem::take(&mut guest));
+        self.write(thread, [program].into_iter().chain(mappings.iter().filter(|_| self.shows_memory()).map(map)));
+    }
+
+    pub fn memory_changed(&self, thread: &Thread, range: &Range<u64>, change: MemoryChange) {
+        if !self.shows_memory() || range.is_empty() {
+            return;
         }
-        if !guest.is_empty() {
-            let _ = writeln!(text, "  {guest}");
+        let record = match change {
+            MemoryChange::Mapped(protection, file) => {
+                let file = file.and_then(|(descriptor, offset)| Some((linux::path_of(&descriptor)?, offset)));
+                Record::Map(mapping(range, Some(protection), file.as_ref().map(|(path, at)| (path.as_path(), *at))))
+            }
+            MemoryChange::Appeared => Record::Map(mapping(range, None, None)),
+            MemoryChange::Heap => {
+                Record::Map(mapping(range, Some(PROT_READ | PROT_WRITE), Some(("[heap]".as_ref(), 0))))
+            }
+            MemoryChange::Protected(protection) => Record::Protect(mapping(range, Some(protection), None)),
+            MemoryChange::Unmapped => Record::Unmap(mapping(range, None, None)),
+        };
+        self.write(thread, [record]);
+    }
+
+    pub fn observe(&mut self, thread: &Thread, event: Event<'_>, locator: &mut Locator) {
+        if let Some(record) = self.printer.describe(event, locator) {
+            self.has_matched |= matches!(record, Record::Block(_));
+            self.write(thread, [record]);
         }
     }
-    for lifted in block.bytecode.iter().filter(|_| show.bytecode) {
-        text.extend(lifted.display(Some(isa.guest())).to_string().lines().map(|line| format!("  {line}\n")));
+
+    pub fn finish(&mut self, thread: &Thread) {
+        if !self.printer.options().only.is_empty() && !std::mem::replace(&mut self.has_matched, true) {
+            let text =
+                "--only matched no code that ran; check the name, and that the function is not inlined or stripped";
+            self.write(thread, [Record::Note { text }]);
+        }
     }
-    text + "\n"
 }

@@ -16,7 +16,7 @@ use crate::linux::memory::Memory;
 #[derive(Clone, Debug)]
 pub struct Mapping {
     pub range: Range<u64>,
-    permissions: [u8; 4],
+    pub permissions: [u8; 4],
     pub offset: u64,
     /// The device and the inode.
     file: String,

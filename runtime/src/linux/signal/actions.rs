@@ -1,5 +1,7 @@
 //! What the guest has asked to happen for each signal, and the host action that stands for it.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use bytemuck::{Pod, Zeroable};
 
 use super::{FAULT_SIGNALS, LAST, NEVER_BLOCKED, SA_RESTORER, SET_SIZE, UNBLOCKABLE, bit};
@@ -22,6 +24,13 @@ const KNOWN_FLAGS: u64 = (libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_NODEFER
     | KERNEL_FLAGS
     | SA_RESTORER
     | SA_EXPOSE_TAGBITS;
+
+/// The signals besides the faults whose default action weft takes itself, as it has reports to finish first.
+static TAKEN_OVER: AtomicU64 = AtomicU64::new(0);
+
+pub(super) fn is_taken_over(signal: i32) -> bool {
+    TAKEN_OVER.load(Ordering::Relaxed) & bit(signal) != 0
+}
 
 impl Action {
     pub fn is_ignored(&self) -> bool {
@@ -67,7 +76,7 @@ impl Actions {
         let is_needed = if action.is_ignored() {
             matches!(signal, libc::SIGSEGV | libc::SIGBUS)
         } else {
-            FAULT_SIGNALS.contains(&signal)
+            FAULT_SIGNALS.contains(&signal) || (1..=LAST).contains(&signal) && is_taken_over(signal)
         };
         let host_action = match action.is_handled() {
             true => host::signal_action(action.flags & KERNEL_FLAGS),
@@ -80,7 +89,23 @@ impl Actions {
 
     /// Installs weft's handler for the signals that instructions cause, and keeps the guest's view of them.
     pub(super) fn take_over_faults(&mut self) {
-        for signal in FAULT_SIGNALS {
+        self.take_over(FAULT_SIGNALS);
+    }
+
+    /// Does the same for every other signal that can be caught and would end the process.
+    pub fn take_over_fatal_signals(&mut self) {
+        use libc::{SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
+        // The kernel spares the first process of a PID namespace any signal that it does not handle.
+        if std::process::id() != 1 {
+            let others =
+                [SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH].into_iter().chain(FAULT_SIGNALS);
+            TAKEN_OVER.store(!others.fold(UNBLOCKABLE, |set, signal| set | bit(signal)), Ordering::Relaxed);
+            self.take_over((1..=LAST).filter(|&signal| is_taken_over(signal)));
+        }
+    }
+
+    fn take_over(&mut self, signals: impl IntoIterator<Item = i32>) {
+        for signal in signals {
             let inherited = self.set(signal, Action::default()).unwrap_or_default();
             if inherited.is_ignored() {
                 let _ = self.set(signal, inherited);

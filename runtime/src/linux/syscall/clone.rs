@@ -139,6 +139,7 @@ fn copy_process(thread: &mut Thread, request: Request) -> Outcome {
     let process = thread.process;
     let host_arguments = request.for_host(None);
     let (number, arguments) = request.host_call(&host_arguments);
+    let identity = thread.identity.next(false);
     // The child has no other thread to finish with these, so none may be half changed.
     let mut translator = process.translator.lock();
     let others = (lock(&thread.signals.actions), lock(&process.exited_threads), lock(&stacks::SPARE));
@@ -152,7 +153,7 @@ fn copy_process(thread: &mut Thread, request: Request) -> Outcome {
         super::memory::after_fork(thread, &mut translator);
         drop(translator);
         process.running_threads.store(1, Ordering::Relaxed);
-        thread.is_counted = true;
+        (thread.is_counted, thread.identity) = (true, identity);
         while thread.take_held_signal(u64::MAX).is_some() {}
         request.set_up(&mut thread.vcpu.cpu, process.abi);
     }
@@ -191,6 +192,7 @@ fn start_in_this_memory(parent: &mut Thread, request: Request, mask: u64) -> Out
     let mut child = Thread::new(process, parent.vcpu.duplicate(), Stacks::new()?, signals, hidden);
     child.storage = Some(ThreadStorage::new());
     child.is_counted = request.has(CLONE_THREAD) && parent.is_counted;
+    child.identity = parent.identity.next(request.has(CLONE_THREAD));
     child.is_freed_by_parent = request.has(CLONE_VFORK);
     request.set_up(&mut child.vcpu.cpu, process.abi);
     let counted = usize::from(child.is_counted);

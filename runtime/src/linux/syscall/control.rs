@@ -34,7 +34,11 @@ pub(super) fn architecture(thread: &mut Thread, call: &mut Call) -> Outcome {
 
 /// V8 takes a key as proof that it may run `rdpkru`, so answer as a kernel does on a processor that has none.
 pub(super) fn allocate_key(thread: &mut Thread, call: &mut Call) -> Outcome {
-    if thread.process.is_mirrored { call.pass(thread) } else { Err(Errno::ENOSPC) }
+    if thread.process.is_mirrored && thread.process.guest.x86_processor().is_none() {
+        call.pass(thread)
+    } else {
+        Err(Errno::ENOSPC)
+    }
 }
 
 pub(super) fn process(thread: &mut Thread, call: &mut Call) -> Outcome {

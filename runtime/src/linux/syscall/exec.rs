@@ -198,8 +198,9 @@ fn list_arguments(
 ) -> Outcome<()> {
     let [program, report, weft] =
         [program, thread.hidden.get(Role::Report), thread.hidden.get(Role::Weft)].map(|it| it.unwrap_or(-1));
+    let options = thread.report_options().into_iter().chain([text(format!("--inherit={program},{report},{weft}"))]);
     let ExecArguments { strings, pointers } = &mut thread.exec_arguments;
-    *strings = [text(format!("--inherit={program},{report},{weft}")), c"--".into()].into_iter().chain(names).collect();
+    *strings = options.chain([c"--".into()]).chain(names).collect();
     *pointers = thread.process.settings.options.iter().chain(&*strings).map(|it| address_of(it.as_c_str())).collect();
     let own = pointers.len();
     while guest_list != 0

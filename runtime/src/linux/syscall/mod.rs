@@ -95,7 +95,10 @@ impl Call {
         match call.row.handling {
             Handling::Convert(handler) if !thread.process.abi.is_host() => handler(thread, call),
             Handling::Pass | Handling::Convert(_) => call.pass(thread),
-            Handling::Function(handler) => handler(thread, call),
+            Handling::Function(handler) => {
+                let arguments = call.arguments;
+                handler(thread, call).inspect(|&result| thread.trace_memory_call(call.row.number, &arguments, result))
+            }
             Handling::Refuse => Err(Errno::ENOSYS),
         }
     }
