@@ -5,6 +5,7 @@ use std::ops::Range;
 use goblin::elf::Elf;
 use goblin::elf::program_header::PT_LOAD;
 use goblin::elf::sym::{STB_GLOBAL, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE};
+use weft_translator::module::{Module, SymbolKind};
 
 /// A function, or a label that is in none.
 pub struct Symbol {
@@ -76,6 +77,21 @@ impl Symbols {
             name: name.into(),
         };
         Self(found.into_iter().map(symbol).collect())
+    }
+
+    /// The functions of a bytecode module, by their addresses.
+    pub fn of_module(module: &Module) -> Self {
+        let functions = module.symbols().filter(|symbol| symbol.kind == SymbolKind::Function).map(|symbol| Symbol {
+            code: symbol.address.0..if symbol.size == 0 {
+                u64::MAX
+            } else {
+                symbol.address.0.saturating_add(symbol.size)
+            },
+            name: String::from_utf8_lossy(symbol.name).into(),
+        });
+        let mut functions: Vec<_> = functions.collect();
+        functions.sort_by_key(|symbol| symbol.code.start);
+        Self(functions)
     }
 
     pub fn all(&self) -> &[Symbol] {

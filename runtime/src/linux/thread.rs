@@ -21,7 +21,7 @@ use crate::tools::Identity;
 pub struct Thread {
     /// First, so that the pointer to it which a signal handler finds is a pointer to the thread.
     pub vcpu: Vcpu,
-    pub(super) process: &'static Process,
+    pub process: &'static Process,
     pub(super) signals: signal::State,
     /// Shared by the threads that share a descriptor table.
     pub hidden: Arc<Hidden>,

@@ -2,18 +2,20 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rangemap::RangeSet;
 use weft_translator::GuestAddress;
+use weft_translator::module::ModuleGuest;
 
 use super::Escaped;
 use crate::elf::debug_file::{self, Search};
 use crate::elf::lines::Lines;
 use crate::elf::symbols::Symbols;
-use crate::linux::{self, Mapping};
+use crate::linux::{self, Mapping, Thread};
 use crate::trace::{Names, Place, SourceLine};
 
 /// A file that the guest has mapped.
@@ -45,13 +47,32 @@ impl Module {
 }
 
 #[derive(Default)]
+struct Modules {
+    all: Vec<Module>,
+    /// By the bytes of each path, which compare faster than its components.
+    numbers: BTreeMap<OsString, usize>,
+}
+
+impl Modules {
+    fn number(&mut self, path: &Path, mapped: Range<u64>) -> usize {
+        self.numbers.get(path.as_os_str()).copied().unwrap_or_else(|| {
+            let name = Escaped(path.as_os_str().as_bytes()).to_string();
+            self.numbers.insert(path.into(), self.all.len());
+            self.all.push(Module { path: path.into(), name, mapped, symbols: OnceCell::new(), lines: OnceCell::new() });
+            self.all.len() - 1
+        })
+    }
+}
+
+#[derive(Default)]
 pub struct Locator {
     /// Empty until they are needed.
     mappings: Vec<Mapping>,
     /// Where those may be out of date.
     changed: RangeSet<u64>,
-    modules: Vec<Module>,
-    numbers: BTreeMap<PathBuf, usize>,
+    modules: Modules,
+    /// The number of the bytecode module, once it has one.
+    bytecode: Option<usize>,
     /// The lines of source files, ready to print.
     sources: BTreeMap<PathBuf, Vec<String>>,
 }
@@ -76,35 +97,35 @@ impl Locator {
     }
 
     pub fn module(&self, number: usize) -> &Module {
-        &self.modules[number]
+        &self.modules.all[number]
     }
 
-    /// The number of the module that `address` is in, and the offset in its file.
+    /// The number of the module that `address` is in, and the offset in its file. A bytecode module's code is not mapped
+    /// from its file, so there the offset is the address itself.
     pub fn position(&mut self, address: GuestAddress) -> Option<(usize, u64)> {
+        let bytecode = linux::module::running().map(ModuleGuest::module);
+        if let Some(module) = bytecode.filter(|module| module.segments().iter().any(|it| it.holds(address, 1))) {
+            let number = *self.bytecode.get_or_insert_with(|| {
+                let number = self.modules.number(&Thread::current().process.program_path(), 0..0);
+                self.modules.all[number].symbols = Symbols::of_module(module).into();
+                number
+            });
+            return Some((number, address.0));
+        }
         if self.mappings.is_empty() || self.changed.contains(&address.0) {
             (self.mappings, self.changed) = (linux::mappings(), RangeSet::new());
         }
         let found = self.mappings.get(self.mappings.partition_point(|mapping| mapping.range.end <= address.0));
         let mapping = found.filter(|it| it.range.contains(&address.0) && !it.name.as_os_str().is_empty())?;
-        let number = self.numbers.get(&mapping.name).copied().unwrap_or_else(|| {
-            self.numbers.insert(mapping.name.clone(), self.modules.len());
-            self.modules.push(Module {
-                path: mapping.name.clone(),
-                name: Escaped(mapping.name.as_os_str().as_bytes()).to_string(),
-                mapped: mapping.range.clone(),
-                symbols: OnceCell::new(),
-                lines: OnceCell::new(),
-            });
-            self.modules.len() - 1
-        });
-        Some((number, mapping.offset + (address.0 - mapping.range.start)))
+        let offset = mapping.offset + (address.0 - mapping.range.start);
+        Some((self.modules.number(&mapping.name, mapping.range.clone()), offset))
     }
 }
 
 impl Names for Locator {
     fn place(&mut self, address: GuestAddress) -> Place {
         let Some((number, offset)) = self.position(address) else { return Place::default() };
-        let module = &self.modules[number];
+        let module = &self.modules.all[number];
         let symbol = module.symbols().find(offset);
         Place {
             file: Some((module.name.clone(), offset)),
@@ -114,7 +135,7 @@ impl Names for Locator {
 
     fn source(&mut self, address: GuestAddress) -> Option<SourceLine> {
         let (number, offset) = self.position(address)?;
-        let lines = self.modules[number].lines();
+        let lines = self.modules.all[number].lines();
         let row = lines.find(offset)?;
         let path = lines.path(row);
         let source = self.sources.entry(path.into()).or_insert_with(|| read_source(path));
