@@ -30,6 +30,7 @@ pub struct Tracer {
     pub printer: Printer,
     /// Whether anything has got past the options' filters.
     pub has_matched: bool,
+    heap_size: u64,
 }
 
 fn mapping(range: &Range<u64>, protection: Option<i32>, file: Option<(&Path, u64)>) -> Mapping {
@@ -47,7 +48,7 @@ fn mapping(range: &Range<u64>, protection: Option<i32>, file: Option<(&Path, u64
 
 impl Tracer {
     pub fn new(options: Options) -> Self {
-        Self { printer: Printer::new(options), has_matched: false }
+        Self { printer: Printer::new(options), has_matched: false, heap_size: 0 }
     }
 
     pub fn write(&self, thread: &Thread, records: impl IntoIterator<Item = Record>) {
@@ -69,7 +70,15 @@ impl Tracer {
         self.write(thread, [program].into_iter().chain(mappings.iter().filter(|_| self.shows_memory()).map(map)));
     }
 
-    pub fn memory_changed(&self, thread: &Thread, range: &Range<u64>, change: MemoryChange) {
+    pub fn memory_changed(&mut self, thread: &Thread, range: &Range<u64>, change: MemoryChange) {
+        let (mut range, mut change) = (range.clone(), change);
+        if let MemoryChange::Heap = change {
+            range.start += std::mem::replace(&mut self.heap_size, range.end - range.start);
+            if range.end < range.start {
+                (range, change) = (range.end..range.start, MemoryChange::Unmapped);
+            }
+        }
+        let range = &range;
         if !self.shows_memory() || range.is_empty() {
             return;
         }
