@@ -2,6 +2,7 @@
 
 #[doc(hidden)]
 pub mod command;
+mod compile;
 mod elf;
 mod host;
 mod linux;

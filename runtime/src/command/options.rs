@@ -41,6 +41,8 @@ enum Tool {
     Run(Run),
     /// Run a program, and print each block as it is translated
     Trace(Trace),
+    /// Make a bytecode module of C or C++ sources, or of a static ELF program
+    Compile(crate::compile::Request),
     /// Print the line that registers weft with binfmt_misc for AArch64 programs
     Binfmt,
 }
@@ -195,7 +197,7 @@ fn double_dashes(arguments: &mut [OsString], grammar: &clap::Command) {
 /// Reads the options. Most runs have none, and building the parser would be a noticeable part of their start-up.
 pub fn read_options(mut arguments: Vec<OsString>) -> Result<Run, Failure> {
     let is_plain = |first: &OsString| {
-        !first.as_bytes().starts_with(b"-") && !["run", "trace", "binfmt"].iter().any(|tool| first == tool)
+        !first.as_bytes().starts_with(b"-") && !["run", "trace", "compile", "binfmt"].iter().any(|tool| first == tool)
     };
     match &arguments[..] {
         [_, first, ..] if is_plain(first) => return Ok(Run { command: arguments.split_off(1), ..Run::default() }),
@@ -214,6 +216,10 @@ pub fn read_options(mut arguments: Vec<OsString>) -> Result<Run, Failure> {
     Ok(match parsed.tool {
         Some(Tool::Trace(trace)) => trace.into(),
         Some(Tool::Run(run)) => run,
+        Some(Tool::Compile(request)) => {
+            request.run().map_err(Failure::own)?;
+            crate::host::exit(0)
+        }
         Some(Tool::Binfmt) => {
             let weft = std::env::current_exe()
                 .map_err(|error| Failure::own(format_args!("cannot find weft's own path: {error}; mount /proc")))?;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use gimli::{Dwarf, LineProgramHeader, LineRow, Unit};
+use gimli::{Dwarf, LineProgramHeader, Unit};
 use goblin::elf::Elf;
 
 use super::dwarf::{Reader, Sections};
@@ -30,14 +30,14 @@ pub struct Lines {
     paths: Vec<PathBuf>,
 }
 
-/// The path of the source file that `row` names.
-fn source_path(
+/// The path of the source file that has the number `file` in `header`.
+pub fn source_path(
     dwarf: &Dwarf<Reader<'_>>,
     unit: &Unit<Reader<'_>>,
     header: &LineProgramHeader<Reader<'_>>,
-    row: &LineRow,
+    file: u64,
 ) -> Option<PathBuf> {
-    let entry = row.file(header)?;
+    let entry = header.file(file)?;
     let text = |value| dwarf.attr_string(unit, value).ok();
     // The first folder is the unit's own.
     let folder = entry.directory(header).filter(|_| entry.directory_index() != 0).and_then(text);
@@ -71,7 +71,7 @@ impl Lines {
                 }
                 if !row.end_sequence() {
                     let source = *sources.entry(row.file_index()).or_insert_with(|| {
-                        let path = source_path(&dwarf, &unit, header, row)?;
+                        let path = source_path(&dwarf, &unit, header, row.file_index())?;
                         Some(*numbers.entry(path).or_insert_with_key(|path| {
                             lines.paths.push(path.clone());
                             lines.paths.len() - 1

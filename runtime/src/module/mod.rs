@@ -5,6 +5,6 @@
 mod image;
 
 pub use image::property;
-pub(crate) use image::{Unusable, abi_of, image, read};
+pub(crate) use image::{ABIS, ModuleAbi, Unusable, abi_of, image, read};
 pub use weft_translator::module::{Module, ModuleBuilder, ModuleError, Protection, Segment, Symbol, SymbolKind};
 pub use weft_translator::{GuestAddress, Trap, bytecode};

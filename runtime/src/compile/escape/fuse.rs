@@ -1,0 +1,162 @@
+//! Joins runs of a function's instructions into one instruction each, and drops the values that nothing reads.
+//!
+//! The engines keep every register exact at each instruction that can fault, so the scratch values of unoptimized code
+//! would all be computed. A joined instruction does its loads, then at most one instruction's stores, and only then sets
+//! the registers that are still needed. A fault therefore finds the state before it, and it can run again.
+
+use weft_translator::bytecode::{Block, Builder, Effects, Int, Op, Opcode, REGISTERS, Type, Value, Vector};
+use weft_translator::cpu::{FLAGS, INT_REGISTERS};
+use weft_translator::module::MAX_LENGTH;
+use weft_translator::opt::Optimizer;
+
+use super::flow::{Exit, Graph, Node};
+use crate::compile::convention::{Registers, members, set_of};
+use crate::compile::program::Program;
+
+/// An instruction takes in no more once the ops that it is made from are this many.
+const MAX_OPS: usize = 200;
+
+struct Fuser<'a> {
+    graph: &'a Graph,
+    /// What other functions may read.
+    visible: Registers,
+    spare: Registers,
+    /// The stack pointer and the frame pointer, which an unwinder may read anywhere.
+    bases: Registers,
+    /// By node, the registers that may be read from there on.
+    live: Vec<Registers>,
+}
+
+/// The function's new instructions. Only a function that `is_compiled` from C is known to pass no flags to another.
+pub fn fuse(graph: &Graph, program: &Program<'_>, is_compiled: bool, optimizer: &mut Optimizer) -> Vec<Block> {
+    let convention = program.convention;
+    let (spare, bases) =
+        (set_of(program.abi.spare_registers.clone()), set_of([convention.stack_pointer, convention.frame_pointer]));
+    let visible = set_of(0..REGISTERS) & !spare & !(Registers::from(is_compiled) << FLAGS);
+    let mut fuser = Fuser { graph, visible, spare, bases, live: Vec::new() };
+    fuser.live = graph.flow_backward(|index, after| {
+        let at_exits = fuser.at_exits(index, after);
+        graph.nodes[index].block.ops.iter().rev().fold(0, |live, op| match op.register() {
+            Some(register) if op.is_set() => live & !(1 << register),
+            Some(register) => live | 1 << register,
+            None if op.effects().any(Effects::EXITS) => live | at_exits,
+            None => live,
+        })
+    });
+    let (mut blocks, mut is_taken) = (Vec::new(), vec![false; graph.nodes.len()]);
+    for first in 0..graph.nodes.len() {
+        if !is_taken[first] {
+            let run = fuser.run_from(first);
+            run.iter().for_each(|&index| is_taken[index] = true);
+            let mut block = fuser.join(&run);
+            optimizer.optimize(&mut block);
+            blocks.push(block);
+        }
+    }
+    blocks
+}
+
+fn has_effect(op: &Op) -> bool {
+    op.effects().any(Effects::STORES.and(Effects::WRITES)) && !op.is_set() && op.opcode != Opcode::Instruction
+}
+
+fn written_by(node: &Node) -> Registers {
+    set_of(node.block.ops.iter().filter(|op| op.is_set()).filter_map(Op::register))
+}
+
+/// Whether `node` can fault once it has had an effect. What came before it must not run again then.
+fn faults_late(node: &Node) -> bool {
+    let mut ops = node.block.ops.iter().skip_while(|op| !has_effect(op) && !op.effects().any(Effects::EXITS));
+    ops.next().is_some() && ops.any(|op| node.block.can_fault(op))
+}
+
+impl Fuser<'_> {
+    /// The registers that may be read after a node, given those that its successors may read.
+    fn at_exits(&self, index: usize, after: Registers) -> Registers {
+        after | self.bases | if self.graph.nodes[index].exit == Exit::None { 0 } else { self.visible }
+    }
+
+    /// The nodes that make one instruction with `first`.
+    fn run_from(&self, first: usize) -> Vec<usize> {
+        let (nodes, mut run, mut written, mut ops) = (&self.graph.nodes, vec![first], 0, 0);
+        let mut last = &nodes[first];
+        while let [index] = last.successors[..] {
+            (written, ops) = (written | written_by(last), ops + last.block.ops.len());
+            let next = &nodes[index];
+            let is_straight = last.falls_through() && next.predecessors.len() == 1 && !next.is_named && index > first;
+            // The unwinder takes a fault to be at the start of the instruction.
+            let may_land_elsewhere = next.landing_pad.is_some() || next.call_site != nodes[first].call_site;
+            if !is_straight
+                || ops + next.block.ops.len() > MAX_OPS
+                || last.block.ops.iter().any(has_effect)
+                || faults_late(next)
+                || next.can_fault() && may_land_elsewhere
+                || self.is_good_end(written & self.live[index] & !self.bases & !(1 << FLAGS), next)
+            {
+                break;
+            }
+            run.push(index);
+            last = next;
+        }
+        run
+    }
+
+    /// Whether the `waiting` values are better set before `next`: at the end of a statement, or if the JIT would
+    /// have to hold several across a fault, in the few registers that it has for that.
+    fn is_good_end(&self, waiting: Registers, next: &Node) -> bool {
+        let mut ops = next.block.ops.iter();
+        let kept = waiting & !set_of(ops.by_ref().filter_map(Op::register));
+        waiting != 0 && waiting & !self.spare == 0 || next.can_fault() && kept.count_ones() > 1
+    }
+
+    fn join(&self, run: &[usize]) -> Block {
+        let (nodes, last) = (&self.graph.nodes, run[run.len() - 1]);
+        let (first, needed) = (&nodes[run[0]].block, self.at_exits(last, self.graph.after(&self.live, last)));
+        let mut block = Block::default();
+        let builder = Builder::new(&mut block, first.start, first.float_rules);
+        builder.instruction(first.start, (nodes[last].block.end - first.start).min(MAX_LENGTH as u64));
+        let (mut contents, mut waiting, mut computed) = ([None; REGISTERS], 0, Vec::<(Op, Value)>::new());
+        for &index in run {
+            builder.append(&nodes[index].block, &mut Vec::new(), |b, op| match op.register() {
+                Some(register) if op.is_set() => {
+                    (contents[register], waiting) = (Some(op.operands[0]), waiting | 1 << register);
+                    Some(Value::ZERO)
+                }
+                Some(register) => Some(*contents[register].get_or_insert_with(|| b.push(*op))),
+                None if op.opcode == Opcode::Instruction || op.opcode == Opcode::Jump && index != last => {
+                    Some(Value::ZERO)
+                }
+                None if op.effects().any(Effects::EXITS) => {
+                    let values = members(std::mem::take(&mut waiting) & needed);
+                    values.filter_map(|it| Some((it, contents[it]?))).for_each(|(it, value)| set(b, it, value));
+                    None
+                }
+                None if op.effects() == Effects::PURE => {
+                    let op = simplest(b, op);
+                    let known = computed.iter().find(|known| known.0 == op).map(|known| known.1);
+                    known.or_else(|| Some(b.push(op)).inspect(|&value| computed.push((op, value))))
+                }
+                None => None,
+            });
+        }
+        block
+    }
+}
+
+fn set(builder: &Builder<'_>, register: usize, value: Value) {
+    match register.checked_sub(INT_REGISTERS) {
+        Some(vector) => builder.set_vector(vector, Vector(value)),
+        None => builder.set(register, Int(value)),
+    }
+}
+
+/// `op`, or the shift that it stands for, which the optimizer can move into an address.
+fn simplest(builder: &Builder<'_>, op: &Op) -> Op {
+    match op.has_address().then(|| op.address()) {
+        Some(address) if address.base == Int::ZERO && address.offset == 0 && !address.wrap32 => {
+            let operands = [address.index.0, builder.int(address.shift.into()).0, Value::ZERO];
+            Op { ty: Type::I64, operands, ..Op::new(Opcode::ShiftLeft) }
+        }
+        _ => *op,
+    }
+}
