@@ -32,6 +32,8 @@ AARCH64 = Isa(
 ISAS = {isa.name: isa for isa in (X86_64, AARCH64)}
 DISPATCH_METHODS = ("indirect", "switch")
 """These name the interpreter with a dispatch method other than its default."""
+MODULE_FLAGS = ("-g", "-static", "-Wl,--emit-relocs")
+"""What a program is built with, for `weft compile` to make a module of it."""
 ENGINES = ("auto", "mirror", "jit", "interp", *DISPATCH_METHODS)
 
 
@@ -41,6 +43,12 @@ class Guest:
 
     isa: Isa
     root: Path
+    static: bool = False
+    """Whether its programs are built as `weft compile` needs them."""
+
+    def build_name(self) -> str:
+        """What tells its builds from those of other guests."""
+        return f"{self.isa.name}-static" if self.static else self.isa.name
 
     def _root_option(self) -> list[str]:
         return [] if self.root == Path("/") else ["-L", str(self.root)]

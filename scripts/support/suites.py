@@ -1,7 +1,9 @@
 """The outside test suites: how each is fetched, how its programs are built and what is read from their runs."""
 
+import hashlib
 import operator
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -12,8 +14,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from support import host
-from support.guests import AARCH64, NATIVE, X86_64, Guest, Isa
+from support import host, workloads
+from support.guests import AARCH64, MODULE_FLAGS, NATIVE, X86_64, Guest, Isa
 
 FOLDER = host.CACHE / "conformance"
 COMPILE_LIMIT = 3600
@@ -38,6 +40,10 @@ def _whole_output(outcome: host.Outcome) -> Checks:
     # Addresses differ from run to run.
     output = re.sub(r"\b0x[0-9a-f]{10,12}\b", "ADDRESS", outcome.output.decode(errors="replace"))
     return {"output": output.strip()} if outcome.status == 0 else {}
+
+
+def _digest(outcome: host.Outcome) -> Checks:
+    return {"the output's digest": hashlib.sha256(outcome.output).hexdigest()} if outcome.status == 0 else {}
 
 
 def _output_lines(outcome: host.Outcome) -> Checks:
@@ -75,14 +81,15 @@ class Suite:
 
 def _compiled(name: Path, arguments: Callable[[Isa], host.Command], guest: Guest) -> list[str] | None:
     def compile_to(output: Path) -> None:
-        command = [guest.isa.compiler, "-w", *arguments(guest.isa), "-lm", "-o", output]
+        linking = MODULE_FLAGS if guest.static else ()
+        command = [guest.isa.compiler, "-w", *linking, *arguments(guest.isa), "-lm", "-o", output]
         outcome = host.run(command, COMPILE_LIMIT)
         if outcome.status != 0:
             # The compiler's complaint takes the program's place, so that it is not tried again.
             output.unlink(missing_ok=True)
             output.write_bytes(outcome.errors)
 
-    program = host.cached(FOLDER / guest.isa.name / name, compile_to)
+    program = host.cached(FOLDER / guest.build_name() / name, compile_to)
     return [str(program)] if program.stat().st_mode & 0o100 else None
 
 
@@ -97,7 +104,7 @@ def _debian_source(package: str, members: list[str]) -> Path:
         with tempfile.TemporaryDirectory() as state:
             download = ["amd64", state, "source", "--download-only", "--only-source", package]
             subprocess.run([host.SCRIPTS / "private-apt", *download], stdout=subprocess.DEVNULL, check=True)
-            archive = next(Path(state).glob("*.orig.tar.[bgx]z*"))
+            archive = min(Path(state).glob("*.orig.tar.[bgx]z*"))  # A signature's name is longer.
             unpack: host.Command = ["tar", "--extract", "--no-same-owner", "--strip-components=1", "--wildcards"]
             if package.startswith("gcc"):
                 # This one wraps the real archive in another.
@@ -169,6 +176,42 @@ def _csmith_arguments(seed: int, isa: Isa) -> host.Command:
 def _csmith_tests() -> Iterator[Test]:
     for seed in CSMITH_SEEDS:
         yield Test(f"seed-{seed}", partial(_compiled, Path("csmith", str(seed)), partial(_csmith_arguments, seed)))
+
+
+def _lua_arguments(_: Isa) -> host.Command:
+    folder = _debian_source("lua5.4", ["src"]) / "src"
+    return ["-O2", "-DLUA_USE_POSIX", *(source for source in sorted(folder.glob("*.c")) if source.stem != "luac")]
+
+
+def _sqlite_arguments(_: Isa) -> host.Command:
+    def amalgamate(folder: Path) -> None:
+        folder.mkdir()
+        for command in [_debian_source("sqlite3", ["*"]) / "configure"], ["make", "sqlite3.c", "shell.c"]:
+            subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+
+    folder = host.cached(FOLDER / "sources/sqlite-amalgamation", amalgamate)
+    return ["-O2", "-DSQLITE_OMIT_LOAD_EXTENSION", folder / "sqlite3.c", folder / "shell.c"]
+
+
+def _zstd_arguments(_: Isa) -> host.Command:
+    folder = _debian_source("libzstd", ["lib", "programs"])
+    parts = ["programs", *(f"lib/{part}" for part in ("common", "compress", "decompress", "dictBuilder"))]
+    return ["-O2", "-DZSTD_MULTITHREAD", *(file for part in parts for file in sorted((folder / part).glob("*.[cS]")))]
+
+
+def _source_command(name: str, flags: Callable[[Isa], host.Command], words: str, guest: Guest) -> list[str] | None:
+    program = _compiled(Path("sources", name), flags, guest)
+    places = {"scripts": workloads.FOLDER, "text": workloads.INPUTS["{text}"]()}
+    return program and [*program, *(word.format_map(places) for word in shlex.split(words))]
+
+
+def _source_tests() -> Iterator[Test]:
+    for name, flags, words in [
+        ("lua", _lua_arguments, "{scripts}/calls.lua"),
+        ("sqlite", _sqlite_arguments, "-init /dev/null :memory: '.read {scripts}/report.sql'"),
+        ("zstd", _zstd_arguments, "-9 -T2 -c {text}"),
+    ]:
+        yield Test(name, partial(_source_command, name, flags, words))
 
 
 CPYTHON_MODULES = """signal subprocess threading os posix faulthandler ctypes mmap thread threading_local threadsignals
@@ -257,6 +300,7 @@ def _passed_lines(outcome: host.Outcome) -> Checks:
 
 SUITES = {
     "torture": Suite(partial(_gcc_tests, "torture", TORTURE, ["-O2"], bool)),
+    "torture0": Suite(partial(_gcc_tests, "torture0", TORTURE, ["-O0"], bool)),
     "ieee": Suite(partial(_gcc_tests, "ieee", f"{TORTURE}/ieee", ["-O2", "-fno-inline"], bool)),
     # With DEBUG they say whether they ran, so that a missing extension is not taken for a pass.
     "i386": Suite(partial(_gcc_tests, "i386", I386, ["-DDEBUG"], _is_i386_run_test), isas=(X86_64,)),
@@ -264,6 +308,7 @@ SUITES = {
     "advsimd": Suite(partial(_gcc_tests, "advsimd", ADVSIMD, ["-O0"], _is_advsimd_run_test), isas=(AARCH64,)),
     "valgrind": Suite(_valgrind_tests, isas=(AARCH64,), checks=_output_lines, unit="lines"),
     "csmith": Suite(_csmith_tests, packages=("csmith", "libcsmith-dev"), oracle_cpu_seconds=1),
+    "sources": Suite(_source_tests, packages=("make", "tcl"), checks=_digest),
     # Its cases start more Pythons, which QEMU cannot follow.
     "cpython": Suite(
         _cpython_tests,
@@ -289,6 +334,6 @@ SUITES = {
 def oracle_command(suite: Suite, test: Test, guest: Guest) -> list[str] | None:
     """The run to compare with: the native one where there is one, and otherwise QEMU's."""
     native = suite.native_oracle or guest.isa == NATIVE.isa
-    command = test.command(NATIVE if native else guest)
+    command = test.command(NATIVE if native and not guest.static else guest)
     limit = ["prlimit", f"--cpu={suite.oracle_cpu_seconds}"] if suite.oracle_cpu_seconds else []
     return command and [*limit, *suite.launch([] if native else guest.qemu(), command)]
