@@ -17,12 +17,17 @@ pub struct Symbol {
 
 impl Symbol {
     pub fn readable_name(&self) -> String {
-        if let Ok(rust) = rustc_demangle::try_demangle(&self.name) {
-            return format!("{rust:#}");
-        }
-        let cpp = self.name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(&*self.name).ok()?.demangle().ok());
-        cpp.flatten().unwrap_or_else(|| self.name.as_ref().into())
+        demangle(&self.name)
     }
+}
+
+/// The readable form of a Rust or C++ name.
+pub fn demangle(name: &str) -> String {
+    if let Ok(rust) = rustc_demangle::try_demangle(name) {
+        return format!("{rust:#}");
+    }
+    let cpp = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()?.demangle().ok());
+    cpp.flatten().unwrap_or_else(|| name.into())
 }
 
 /// A file's code symbols, in order.

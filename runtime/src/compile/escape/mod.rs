@@ -1,6 +1,7 @@
 //! Escape analysis, one function at a time: stack slots that do not escape become registers, and small allocations
 //! that do not escape move to the frame. Whatever is in doubt escapes.
 
+mod callee;
 mod explain;
 mod flow;
 mod frame;

@@ -7,6 +7,7 @@ use std::ops::Range;
 use weft_translator::bytecode::meaning::evaluate;
 use weft_translator::bytecode::{Block, Effects, Op, Opcode, Type};
 
+use super::callee::may_read;
 use super::flow::{Exit, Graph, Node};
 use super::frame::Frame;
 use super::value::{Known, Targets};
@@ -331,8 +332,14 @@ impl Walker<'_> {
             }
             (_, Known::Allocation(number)) if is_free => self.findings.allocations[number].frees.push(index),
             (_, pointer) if is_free => self.expose(pointer, Cause::Passed(index)),
-            _ => members(visible(convention.arguments))
-                .for_each(|it| self.expose(state.registers[it], Cause::Passed(index))),
+            _ => {
+                for register in members(visible(convention.arguments)).filter(|&it| state.registers[it].is_pointer()) {
+                    let known_callee = callee.filter(|_| self.frame.keeps_bounds);
+                    if known_callee.is_none_or(|callee| may_read(function.program, callee, register)) {
+                        self.expose(state.registers[register], Cause::Passed(index));
+                    }
+                }
+            }
         }
         if allocation.is_some() {
             self.lose([first_argument]);
