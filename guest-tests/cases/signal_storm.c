@@ -21,6 +21,9 @@ static long parent_id(void)
 #ifdef __aarch64__
     register long number __asm__("x8") = SYS_getppid, result __asm__("x0");
     __asm__ volatile("svc 0" : "=r"(result) : "r"(number));
+#elif defined __i386__
+    long result;
+    __asm__ volatile("int $0x80" : "=a"(result) : "a"(SYS_getppid));
 #else
     long result;
     __asm__ volatile("syscall" : "=a"(result) : "a"(SYS_getppid) : "rcx", "r11");
@@ -42,8 +45,8 @@ static OPAQUE uint64_t descend(uint64_t x, int depth)
     case 5: x += x % 512 ? 1 : parent_id(); break;
     case 6: x -= depth; break;
     }
-    unsigned __int128 sum = (unsigned __int128)descend(x, depth - 1) + descend(x + 1, depth - 1);
-    return sum + (sum >> 64);
+    uint64_t sum, carry = __builtin_add_overflow(descend(x, depth - 1), descend(x + 1, depth - 1), &sum);
+    return sum + carry;
 }
 
 static void on_alarm(int number, siginfo_t *info, void *context)

@@ -1,6 +1,8 @@
 """The guest ISAs, and the options that choose one and say how weft runs it."""
 
 import argparse
+import functools
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +16,7 @@ class Isa:
 
     name: str
     debian: str
-    """Debian's name for it, which is also Go's."""
+    """Debian's name for it. Go's is the same, but for the first letter of i386."""
     compiler: str
     packages: tuple[str, ...]
     qemu: tuple[str, ...]
@@ -29,12 +31,23 @@ AARCH64 = Isa(
     ("gcc-aarch64-linux-gnu", "libc6-dev-arm64-cross"),
     ("qemu-aarch64", "-cpu", "neoverse-n1"),
 )
-ISAS = {isa.name: isa for isa in (X86_64, AARCH64)}
+I386 = Isa(
+    "i386", "i386", "i686-linux-gnu-gcc", ("gcc-i686-linux-gnu", "libc6-dev-i386-cross", "patchelf"), ("qemu-i386",)
+)
+ISAS = {isa.name: isa for isa in (X86_64, AARCH64, I386)}
 DISPATCH_METHODS = ("indirect", "switch")
 """These name the interpreter with a dispatch method other than its default."""
 MODULE_FLAGS = ("-g", "-static", "-Wl,--emit-relocs")
 """What a program is built with, for `weft compile` to make a module of it."""
 ENGINES = ("auto", "mirror", "jit", "interp", *DISPATCH_METHODS)
+
+
+@functools.cache
+def _starts(loader: Path) -> bool:
+    try:
+        return subprocess.run([loader, "--version"], stdout=subprocess.DEVNULL, check=False).returncode == 0
+    except OSError:
+        return False
 
 
 @dataclass(frozen=True)
@@ -52,6 +65,28 @@ class Guest:
 
     def _root_option(self) -> list[str]:
         return [] if self.root == Path("/") else ["-L", str(self.root)]
+
+    def _loader(self) -> Path:
+        return self.root / "lib/ld-linux.so.2"
+
+    def runs_natively(self) -> bool:
+        """Whether this kernel runs its programs. Support for i386 is optional."""
+        return self.isa == X86_64 or (self.isa == I386 and _starts(self._loader()))
+
+    def native(self, command: list[str]) -> list[str]:
+        """The command for a native run. An i386 program gets a copy beside it that names the root's libraries."""
+        if self.isa == X86_64:
+            return command
+        program = Path(command[0])
+
+        def relink(copy: Path) -> None:
+            libraries = ":".join(str(self.root / folder / "i386-linux-gnu") for folder in ("lib", "usr/lib"))
+            changes = ["--set-interpreter", str(self._loader()), "--force-rpath", "--set-rpath", libraries]
+            shutil.copy(program, copy)
+            # This fails on a static program, which needs no change.
+            subprocess.run(["patchelf", *changes, copy], stderr=subprocess.DEVNULL, check=False)
+
+        return [str(host.cached(program.with_name(f"{program.name}.native"), relink)), *command[1:]]
 
     def qemu(self) -> list[str]:
         """What goes before a program to run it under QEMU."""

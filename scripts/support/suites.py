@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from support import host, workloads
-from support.guests import AARCH64, MODULE_FLAGS, NATIVE, X86_64, Guest, Isa
+from support.guests import AARCH64, I386, MODULE_FLAGS, NATIVE, X86_64, Guest, Isa
 
 FOLDER = host.CACHE / "conformance"
 COMPILE_LIMIT = 3600
@@ -64,7 +64,7 @@ class Suite:
     """A suite, and how to judge it."""
 
     tests: Callable[[], Iterator[Test]]
-    isas: tuple[Isa, ...] = (X86_64, AARCH64)
+    isas: tuple[Isa, ...] = (X86_64, AARCH64, I386)
     packages: tuple[str, ...] = ()
     checks: Callable[[host.Outcome], Checks] = _whole_output
     unit: str = "programs"
@@ -72,7 +72,7 @@ class Suite:
     oracle_cpu_seconds: int | None = None
     """Programs that need more than this under the oracle are left out."""
     native_oracle: bool = False
-    """Whether the host's own build is the oracle for every ISA."""
+    """Whether the host's own build is the oracle for an ISA that it cannot run."""
     launch: Callable[[list[str], list[str]], list[str]] = operator.add
     """Puts together weft's command, which is empty for a native run, and a test's."""
     rounds: int = 1
@@ -117,7 +117,7 @@ def _debian_source(package: str, members: list[str]) -> Path:
 
 
 TORTURE = "gcc/testsuite/gcc.c-torture/execute"
-I386 = "gcc/testsuite/gcc.target/i386"
+X86_TARGET = "gcc/testsuite/gcc.target/i386"
 ADVSIMD = "gcc/testsuite/gcc.target/aarch64/advsimd-intrinsics"
 
 # Option comments that apply to every target, or to x86-64 among others.
@@ -132,7 +132,7 @@ NAMED_OPTIONS = {
 
 
 def _gcc_tests(suite: str, folder: str, flags: list[str], wanted: Callable[[str], object]) -> Iterator[Test]:
-    sources = _debian_source("gcc-12", [TORTURE, I386, ADVSIMD, "gcc/testsuite/gcc.dg", "gcc/common/config/i386"])
+    sources = _debian_source("gcc-12", [TORTURE, X86_TARGET, ADVSIMD, "gcc/testsuite/gcc.dg", "gcc/common/config/i386"])
     for source in sorted((sources / folder).glob("*.c")):
         text = source.read_text(errors="replace")
         if wanted(text):
@@ -169,7 +169,7 @@ def _csmith_arguments(seed: int, isa: Isa) -> host.Command:
         subprocess.run(["csmith", "--seed", str(seed), "--output", source], cwd=source.parent, check=True)
 
     source = host.cached(FOLDER / "sources/csmith" / f"{seed}.c", generate)
-    newer = {X86_64: "-march=x86-64-v3", AARCH64: "-march=armv8.2-a"}[isa]
+    newer = {X86_64: "-march=x86-64-v3", AARCH64: "-march=armv8.2-a", I386: "-march=haswell"}[isa]
     return [source, "-I/usr/include/csmith", f"-O{'0123s'[seed % 5]}", *[newer] * (seed % 2)]
 
 
@@ -303,7 +303,7 @@ SUITES = {
     "torture0": Suite(partial(_gcc_tests, "torture0", TORTURE, ["-O0"], bool)),
     "ieee": Suite(partial(_gcc_tests, "ieee", f"{TORTURE}/ieee", ["-O2", "-fno-inline"], bool)),
     # With DEBUG they say whether they ran, so that a missing extension is not taken for a pass.
-    "i386": Suite(partial(_gcc_tests, "i386", I386, ["-DDEBUG"], _is_i386_run_test), isas=(X86_64,)),
+    "i386": Suite(partial(_gcc_tests, "i386", X86_TARGET, ["-DDEBUG"], _is_i386_run_test), isas=(X86_64,)),
     # Optimization would work out many of their results at compile time.
     "advsimd": Suite(partial(_gcc_tests, "advsimd", ADVSIMD, ["-O0"], _is_advsimd_run_test), isas=(AARCH64,)),
     "valgrind": Suite(_valgrind_tests, isas=(AARCH64,), checks=_output_lines, unit="lines"),
@@ -333,7 +333,11 @@ SUITES = {
 
 def oracle_command(suite: Suite, test: Test, guest: Guest) -> list[str] | None:
     """The run to compare with: the native one where there is one, and otherwise QEMU's."""
-    native = suite.native_oracle or guest.isa == NATIVE.isa
-    command = test.command(NATIVE if native and not guest.static else guest)
+    if suite.native_oracle and not guest.runs_natively() and not guest.static:
+        guest = NATIVE
+    command = test.command(guest)
+    native = suite.native_oracle or guest.runs_natively()
+    if command and guest.runs_natively():
+        command = guest.native(command)
     limit = ["prlimit", f"--cpu={suite.oracle_cpu_seconds}"] if suite.oracle_cpu_seconds else []
     return command and [*limit, *suite.launch([] if native else guest.qemu(), command)]

@@ -61,7 +61,7 @@ def build(source: Path, flags: list[str], isa: Isa) -> Path:
             ".go": ["go", "build", *flags, "-o", output, source],
             ".java": ["javac", *flags, "-d", output, source],
         }
-        subprocess.run(commands[source.suffix], env=os.environ | {"GOARCH": isa.debian}, check=True)
+        subprocess.run(commands[source.suffix], env=os.environ | {"GOARCH": isa.debian.removeprefix("i")}, check=True)
 
     digest = hashlib.sha256(source.read_bytes() + " ".join(flags).encode()).hexdigest()[:12]
     return host.cached(BUILT / f"{source.stem}-{isa.name}-{digest}", compile_to)

@@ -78,14 +78,14 @@ pub fn compile(source: &Path, isa: Isa, flags: &[&str]) -> PathBuf {
         let compiler = match language {
             "go" => {
                 return run(Command::new("go")
-                    .env("GOARCH", isa.debian_name())
+                    .env("GOARCH", isa.debian_name().trim_start_matches('i'))
                     .args(["build", "-o"])
                     .args([output, source]));
             }
             "java" => return run(Command::new("javac").arg("-d").args([output, source])),
             "c" if flags.contains(&"-musl") => "musl-gcc".to_owned(),
-            "c" => format!("{}-linux-gnu-gcc", isa.name()),
-            _ => format!("{}-linux-gnu-g++", isa.name()),
+            "c" => format!("{}-gcc", isa.triple()),
+            _ => format!("{}-g++", isa.triple()),
         };
         let flags = flags.iter().filter(|&&flag| flag != "-musl");
         run(Command::new(compiler).args(["-O2", "-pthread"]).args(flags).arg(source).args(["-lm", "-o"]).arg(output));

@@ -1,6 +1,7 @@
 //! The self-checking C programs in `cases/`. Adding a file there adds its tests; `NAME.ISA.c` is for one ISA alone.
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use libtest_mimic::Trial;
 
@@ -59,7 +60,14 @@ pub fn native_trials() -> Vec<Trial> {
     let native = |case: Case| {
         trial(format!("native::case::{}", case.name), move || Run::new(case.program()).finish().expect(0, "ok\n"))
     };
-    cases(Isa::HOST).into_iter().map(native).collect()
+    let mut trials: Vec<_> = cases(Isa::HOST).into_iter().map(native).collect();
+    // A kernel need not run i386 programs.
+    let is_unable = Command::new("/usr/i686-linux-gnu/lib/ld-linux.so.2").arg("--version").output().is_err();
+    for case in cases(Isa::I386).into_iter().filter(|case| case.source.to_str().unwrap().contains(".i386.")) {
+        let case = Case { name: format!("{}::i386", case.name), flags: &["-static"], ..case };
+        trials.push(native(case).with_ignored_flag(is_unable));
+    }
+    trials
 }
 
 /// The cases under weft, and the usual build of each again with a cache so small that it is flushed constantly.

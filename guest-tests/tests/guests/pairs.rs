@@ -13,6 +13,8 @@ pub const PAIRS: &[Pair] = &[
     Pair { isa: Isa::X86_64, engine: "interp" },
     Pair { isa: Isa::Aarch64, engine: "jit" },
     Pair { isa: Isa::Aarch64, engine: "interp" },
+    Pair { isa: Isa::I386, engine: "jit" },
+    Pair { isa: Isa::I386, engine: "interp" },
 ];
 
 /// The tests whose names start with one of these fail because of a fault in weft, so they are reported as ignored.
@@ -23,25 +25,33 @@ pub const KNOWN_FAILURES: &[&str] = &[];
 pub enum Isa {
     X86_64,
     Aarch64,
+    I386,
 }
 
 impl Isa {
     /// The ISA that runs natively.
     pub const HOST: Self = Self::X86_64;
 
-    /// Its name in GNU target triples, and in the names of cases that are for it alone.
+    /// Its name in tests, and in the names of cases that are for it alone.
     pub fn name(self) -> &'static str {
         match self {
             Self::X86_64 => "x86_64",
             Self::Aarch64 => "aarch64",
+            Self::I386 => "i386",
         }
     }
 
-    /// Its name in Debian and in Go.
+    /// Its GNU target triple.
+    pub fn triple(self) -> String {
+        format!("{}-linux-gnu", if self == Self::I386 { "i686" } else { self.name() })
+    }
+
+    /// Its name in Debian. Go's is the same, but for the first letter of i386.
     pub fn debian_name(self) -> &'static str {
         match self {
             Self::X86_64 => "amd64",
             Self::Aarch64 => "arm64",
+            Self::I386 => "i386",
         }
     }
 }

@@ -98,6 +98,7 @@ fn trace_shows_blocks(pair: Pair) {
     let system_call = match pair.isa {
         Isa::X86_64 => "syscall",
         Isa::Aarch64 => "svc",
+        Isa::I386 => "int 0x80",
     };
     assert!(outcome.status.code() == Some(42) && outcome.output.is_empty(), "{outcome}");
     assert!(["_start", "mov", system_call].iter().all(|word| outcome.errors.contains(word)), "{outcome}");
@@ -136,6 +137,7 @@ fn crash_is_explained_on_a_terminal(pair: Pair) {
     let [instruction, register] = match pair.isa {
         Isa::X86_64 => ["mov", "r15"],
         Isa::Aarch64 => ["str", "x28"],
+        Isa::I386 => ["mov", "edi"],
     };
     assert_eq!(outcome.status.signal(), Some(Signal::SEGV.as_raw()), "{outcome}");
     for word in ["SIGSEGV", "store_through", "0x1234", instruction, register] {

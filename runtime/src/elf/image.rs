@@ -56,7 +56,7 @@ pub enum Defect {
     Malformed(&'static str),
     #[error("it is an ELF {0}, not a program; link it into an executable")]
     NotProgram(&'static str),
-    #[error("it is built for {0}, which weft does not run; use a build for x86-64 or AArch64")]
+    #[error("it is built for {0}, which weft does not run; use a build for x86-64, AArch64 or i386")]
     Foreign(String),
 }
 
@@ -85,6 +85,8 @@ pub struct Image {
     pub header_count: u64,
     pub interpreter: Option<PathBuf>,
     pub has_executable_stack: bool,
+    /// Whether it is from before memory could be readable and not executable.
+    pub reads_imply_execution: bool,
 }
 
 /// The kernel's limit on the size of the program headers.
@@ -101,7 +103,8 @@ fn read(file: &File, offset: u64, length: usize, part: &'static str) -> Result<V
 impl Image {
     /// Checks `file`, which is `size` bytes long and starts with `head`.
     pub fn read(file: &File, size: u64, head: &[u8]) -> Result<Self, Defect> {
-        if head.len() < header::header64::SIZEOF_EHDR {
+        let is_32_bit = head.get(header::EI_CLASS) == Some(&header::ELFCLASS32);
+        if head.len() < if is_32_bit { header::header32::SIZEOF_EHDR } else { header::header64::SIZEOF_EHDR } {
             return Err(Defect::Truncated("ELF header"));
         }
         let header = Elf::parse_header(head).map_err(|_| Defect::Malformed("its class or byte order is unknown"))?;
@@ -109,7 +112,7 @@ impl Image {
         let isa = match (header.e_machine, is_64_bit && is_little) {
             (header::EM_X86_64, true) => Isa::X86_64,
             (header::EM_AARCH64, true) => Isa::Aarch64,
-            (header::EM_386, _) => return Err(Defect::Foreign("i386".into())),
+            (header::EM_386, _) if is_32_bit && is_little => Isa::I386,
             (machine, _) => {
                 let (name, bits) = (header::machine_to_str(machine), if is_64_bit { 64 } else { 32 });
                 let order = if is_little { "" } else { "big-endian " };
@@ -122,7 +125,7 @@ impl Image {
             header::ET_CORE => return Err(Defect::NotProgram("core dump")),
             _ => return Err(Defect::Malformed("its type is unknown")),
         }
-        let context = Ctx::new(Container::Big, Endian::Little);
+        let context = Ctx::new(if is_32_bit { Container::Little } else { Container::Big }, Endian::Little);
         let (count, entry_size) = (usize::from(header.e_phnum), usize::from(header.e_phentsize));
         if entry_size != ProgramHeader::size(context) || count * entry_size > MAX_HEADER_BYTES {
             return Err(Defect::Malformed("its program headers have the wrong size"));
@@ -133,7 +136,11 @@ impl Image {
         let of_type = |kind| headers.iter().filter(move |header| header.p_type == kind);
 
         let loaded = || of_type(PT_LOAD).filter(|load| load.p_memsz != 0 || load.p_filesz != 0);
-        let segments = loaded().map(|load| Segment::check(load, size)).collect::<Result<Vec<_>, _>>()?;
+        let mut segments = loaded().map(|load| Segment::check(load, size, isa)).collect::<Result<Vec<_>, _>>()?;
+        let reads_imply_execution = isa == Isa::I386 && of_type(PT_GNU_STACK).next().is_none();
+        for segment in segments.iter_mut().filter(|it| reads_imply_execution && it.protection & libc::PROT_READ != 0) {
+            segment.protection |= libc::PROT_EXEC;
+        }
         let first = segments.first().ok_or(Defect::Malformed("it has nothing to load"))?;
         let holder = segments.iter().find(|it| (it.offset..it.offset + it.file_size).contains(&header.e_phoff));
         let holder = holder.unwrap_or(first);
@@ -145,7 +152,8 @@ impl Image {
             headers: holder.address.wrapping_sub(holder.offset).wrapping_add(header.e_phoff),
             header_count: count as u64,
             interpreter: of_type(PT_INTERP).next().map(|name| interpreter_path(file, name)).transpose()?,
-            has_executable_stack: of_type(PT_GNU_STACK).any(|stack| stack.p_flags & PF_X != 0),
+            has_executable_stack: reads_imply_execution || of_type(PT_GNU_STACK).any(|stack| stack.p_flags & PF_X != 0),
+            reads_imply_execution,
             segments,
         })
     }
@@ -162,11 +170,15 @@ fn interpreter_path(file: &File, header: &ProgramHeader) -> Result<PathBuf, Defe
 }
 
 impl Segment {
-    fn check(header: &ProgramHeader, file_size: u64) -> Result<Self, Defect> {
+    fn check(header: &ProgramHeader, file_size: u64, isa: Isa) -> Result<Self, Defect> {
         if header.p_filesz > header.p_memsz {
             return Err(Defect::Malformed("a segment is larger in the file than in memory"));
         }
-        if header.p_vaddr.checked_add(header.p_memsz).is_none_or(|end| end > ADDRESS_LIMIT) {
+        if header
+            .p_vaddr
+            .checked_add(header.p_memsz)
+            .is_none_or(|end| end > ADDRESS_LIMIT.min(u64::MAX >> (64 - 8 * isa.word_size())))
+        {
             return Err(Defect::Malformed("a segment lies outside the address space"));
         }
         let offset = if header.p_filesz == 0 { header.p_vaddr % PAGE_SIZE } else { header.p_offset };

@@ -24,6 +24,9 @@ static RESERVE: Mutex<Reserve> = Mutex::new(Reserve { size: 0, wanted: 0 });
 /// The start of the code cache, of the part that it has given up and of the rest, and its end.
 static CACHE: [AtomicU64; 4] = [const { AtomicU64::new(0) }; _];
 
+/// The guest has no addresses from here up.
+static GUEST_LIMIT: AtomicU64 = AtomicU64::new(u64::MAX);
+
 unsafe extern "C" {
     static __ehdr_start: u8;
     static _end: u8;
@@ -102,11 +105,16 @@ pub fn set_cache(extent: Range<u64>, hole: Range<u64>) {
     }
 }
 
+/// Counts every address from `start` up as weft's.
+pub fn claim_from(start: u64) {
+    GUEST_LIMIT.store(start, Ordering::Relaxed);
+}
+
 /// All of weft's addresses, in order.
-pub fn ranges() -> [Range<u64>; 4] {
+pub fn ranges() -> [Range<u64>; 5] {
     let area = area_start()..area_start().saturating_add(MAPPED.load(Ordering::Relaxed));
     let [start, hole_start, hole_end, end] = CACHE.each_ref().map(|bound| bound.load(Ordering::Relaxed));
-    let mut ranges = [image(), area, start..hole_start, hole_end..end];
+    let mut ranges = [image(), area, start..hole_start, hole_end..end, GUEST_LIMIT.load(Ordering::Relaxed)..u64::MAX];
     ranges.sort_unstable_by_key(|range| range.start);
     ranges
 }

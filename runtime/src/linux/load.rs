@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, PROT_NONE, PROT_WRITE};
 use weft_translator::address::PAGE_SIZE;
 
+use super::low;
 use super::memory::{Memory, host_protection, pages};
 use super::program::Loadable;
 use crate::elf::Segment;
@@ -41,7 +42,14 @@ pub fn load(loadable: &Loadable, memory: &mut Memory) -> Outcome<Loaded> {
     if image.is_relocatable {
         // The kernel's choice is next to the code cache, so RIP-relative operands stay in reach.
         let size = (end - start).checked_add(image.alignment - PAGE_SIZE).ok_or(Errno::ENOMEM)?;
-        let mut free = map(&(0..size), PROT_NONE, MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)?;
+        let wanted = match image.isa.word_size() {
+            4 => {
+                memory.low.claim(image.interpreter.as_ref().map_or(0, |_| memory.low.program_base), size, PAGE_SIZE)?
+            }
+            _ => 0..size,
+        };
+        let mut free = map(&wanted, PROT_NONE, MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)?;
+        memory.low.release(wanted);
         let reserved_end = free + size;
         bias = free.wrapping_sub(start).wrapping_add(image.alignment - 1) & !(image.alignment - 1);
         for extent in &extents {
@@ -57,6 +65,9 @@ pub fn load(loadable: &Loadable, memory: &mut Memory) -> Outcome<Loaded> {
             ..*segment
         };
         load_segment(&placed, loadable.executable.file.as_raw_fd())?;
+        if placed.address < low::LIMIT {
+            memory.low.occupy(pages(placed.address, placed.memory_size));
+        }
         memory.set_protection(pages(placed.address, placed.memory_size), segment.protection);
     }
     Ok(Loaded { bias, end: end.wrapping_add(bias) })

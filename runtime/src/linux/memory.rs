@@ -14,6 +14,7 @@ use weft_translator::event::Event;
 use weft_translator::guest::Guest;
 use weft_translator::{Fetched, GuestAddress, GuestCode};
 
+use super::low::LowSpace;
 use super::user;
 use crate::host::files::FileId;
 use crate::host::{Sysno, heap, own, system_call};
@@ -58,6 +59,7 @@ pub struct Memory {
     pub heap: Range<u64>,
     /// The page that weft has made in place of the host's vDSO, for a guest that cannot run that.
     pub vdso: Option<u64>,
+    pub low: LowSpace,
     /// The guest can write past protections, as through /proc/self/mem.
     pub all_volatile: bool,
     /// Ranges that the child of a fork may find empty or unmapped.
@@ -104,6 +106,7 @@ impl Memory {
             stack: 0..0,
             heap: 0..0,
             vdso: None,
+            low: LowSpace::default(),
             all_volatile: false,
             lost_at_fork: RangeSet::new(),
             future_locking: None,

@@ -3,6 +3,7 @@
 pub mod abi;
 mod descriptors;
 mod load;
+mod low;
 mod memory;
 pub mod module;
 mod process;

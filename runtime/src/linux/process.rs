@@ -24,7 +24,7 @@ use super::program::{Executable, Program, Refusal};
 use super::root::Root;
 use super::start::{InitialStack, Layout};
 use super::thread::Thread;
-use super::{processor, procfs, signal, syscall};
+use super::{low, processor, procfs, signal, syscall};
 use crate::elf::Image;
 use crate::host::files::FileId;
 use crate::host::stacks::Stacks;
@@ -92,8 +92,10 @@ pub struct Process {
     /// Whether system calls ignore the top byte of an address.
     accepts_tags: AtomicBool,
     may_execute: bool,
-    /// Whether the engine is `mirror`. Only that has the instructions that use protection keys.
+    /// Whether the guest runs the host's own instructions, some of which are not lifted.
     pub is_mirrored: bool,
+    /// The personality of a program from before memory could be readable and not executable.
+    reads_imply_execution: AtomicBool,
     pub root: Option<Root>,
     pub running_threads: AtomicUsize,
     /// Threads that have called `exit`, which are freed once they are gone.
@@ -159,6 +161,9 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
     locked.set_precise_faults(false);
     let memory = locked.memory();
 
+    if abi.isa().word_size() == 4 {
+        memory.low.move_in(&mut stack, soft_limit(libc::RLIMIT_STACK).max(STACK_GAP)).map_err(LaunchError::Segments)?;
+    }
     let main = load(&program.main, memory).map_err(LaunchError::Segments)?;
     let bookmark = procfs::bookmark(&program.main.executable.file, &stacks);
     // The program is closed before its interpreter is opened, as there may be only one descriptor to spare.
@@ -191,7 +196,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         stack.arguments.splice(..stack.arguments.len().min(1), replacement);
     }
     // SAFETY: `stack` holds copies of all that is needed, and this thread runs on `stacks`.
-    let layout = unsafe { stack.rewrite(&path, abi.platform(), auxiliary) };
+    let layout = unsafe { stack.rewrite(&path, abi, auxiliary) };
     if let Some(module) = program.module.take() {
         super::module::install(*module, &program.main.image, &mut locked).map_err(LaunchError::Segments)?;
     }
@@ -214,6 +219,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         accepts_tags: AtomicBool::new(false),
         may_execute,
         is_mirrored: engine == EngineKind::Mirror,
+        reads_imply_execution: AtomicBool::new(program.main.image.reads_imply_execution),
         root: program.root,
         running_threads: AtomicUsize::new(1),
         exited_threads: Mutex::default(),
@@ -243,7 +249,9 @@ pub fn is_writable_code(protection: i32) -> bool {
 fn heap_start(image: &Image, main: &Loaded, stack: &InitialStack) -> Range<u64> {
     const RANDOM_PAGES: u64 = 8192;
     const ROOM_FOR_WEFT: u64 = 64 << 20;
-    let start = if image.is_relocatable {
+    let start = if image.isa.word_size() == 4 && image.is_relocatable {
+        if image.interpreter.is_some() { main.end } else { low::PROGRAM_BASE }
+    } else if image.is_relocatable {
         // SAFETY: the call only asks.
         (unsafe { system_call(Sysno::brk, [0]) }.unwrap_or_default() + ROOM_FOR_WEFT).next_multiple_of(PAGE_SIZE)
     } else {
@@ -303,6 +311,14 @@ impl Process {
 
     pub fn set_accepts_tags(&self, accepts: bool) {
         self.accepts_tags.store(accepts, Ordering::Relaxed);
+    }
+
+    pub fn reads_imply_execution(&self) -> bool {
+        self.reads_imply_execution.load(Ordering::Relaxed)
+    }
+
+    pub fn set_reads_imply_execution(&self, implies: bool) {
+        self.reads_imply_execution.store(implies, Ordering::Relaxed);
     }
 
     pub fn has_writable_code(&self) -> bool {

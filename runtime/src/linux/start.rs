@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use libc::{AT_EXECFN, AT_NULL, AT_PLATFORM, AT_RANDOM};
 use weft_translator::address::PAGE_SIZE;
 
+use super::abi::Abi;
 use crate::host::{Sysno, address_of, system_call};
 
 /// What the kernel put on the stack when it started weft.
@@ -27,6 +28,7 @@ pub struct Layout {
     pub pointer: u64,
     pub arguments: Range<u64>,
     pub environment: Range<u64>,
+    /// As it is in the guest's memory, so that a 32-bit program has two entries in each element.
     pub auxiliary: Vec<[u64; 2]>,
 }
 
@@ -73,6 +75,14 @@ impl InitialStack {
         self.used.end
     }
 
+    /// Has [`Self::rewrite`] use another stack.
+    ///
+    /// # Safety
+    /// `top` must be the end of a mapping that grows down, and that nothing else uses.
+    pub unsafe fn move_to(&mut self, top: u64) {
+        self.used = top..top;
+    }
+
     pub fn auxiliary_value(&self, key: u64) -> Option<u64> {
         self.auxiliary.iter().find(|pair| pair[0] == key).map(|pair| pair[1])
     }
@@ -92,9 +102,9 @@ impl InitialStack {
     ///
     /// # Safety
     /// Nothing may use the old contents again, or be running on this stack.
-    pub unsafe fn rewrite(&self, path: &OsStr, platform: &CStr, mut auxiliary: Vec<[u64; 2]>) -> Layout {
+    pub unsafe fn rewrite(&self, path: &OsStr, abi: &dyn Abi, mut auxiliary: Vec<[u64; 2]>) -> Layout {
         let mut text = self.random.to_vec();
-        text.extend(platform.to_bytes_with_nul());
+        text.extend(abi.platform().to_bytes_with_nul());
         let mut offsets = Vec::with_capacity(self.arguments.len() + self.environment.len() + 1);
         for string in self.arguments.iter().chain(&self.environment).map(OsString::as_os_str).chain([path]) {
             offsets.push(text.len() as u64);
@@ -117,6 +127,12 @@ impl InitialStack {
         auxiliary.push([AT_NULL, 0]);
         let count = [arguments.len() as u64];
         let words = [&count, arguments, &[0], environment, &[0], auxiliary.as_flattened()].concat();
+        let size = abi.isa().word_size();
+        let pack =
+            |words: &[u64]| Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size)));
+        let (words, mut packed) = (pack(&words), pack(auxiliary.as_flattened()));
+        packed.resize(packed.len().next_multiple_of(16) + if size == 4 { 16 } else { 0 }, 0);
+        let auxiliary = packed.chunks_exact(16).map(bytemuck::pod_read_unaligned).collect();
         // The kernel leaves a random gap under the strings, and the old stack pointer has that randomness.
         let gap = (self.auxiliary_value(AT_RANDOM).unwrap_or_default() % PAGE_SIZE) & !15;
         let pointer = (text_start - gap - size_of_val(&words[..]) as u64) & !15;
@@ -128,7 +144,7 @@ impl InitialStack {
             libc::environ = NO_VARIABLES.as_ptr().cast_mut().cast();
             (self.used.start as *mut u8).write_bytes(0, (self.used.end - self.used.start) as usize);
             (text_start as *mut u8).copy_from_nonoverlapping(text.as_ptr(), text.len());
-            (pointer as *mut u64).copy_from_nonoverlapping(words.as_ptr(), words.len());
+            (pointer as *mut u8).copy_from_nonoverlapping(words.as_ptr(), words.len());
         }
         Layout { pointer, arguments: addresses[0]..rest[0], environment: rest[0]..path, auxiliary }
     }

@@ -37,6 +37,7 @@ pub struct Thread {
     pub(super) gone: AtomicU32,
     /// The arguments of an `execve`. They are kept here because a `vfork` child that succeeds frees nothing.
     pub(super) exec_arguments: syscall::ExecArguments,
+    pub(super) i386: syscall::i386::State,
     releases_seen: u64,
     has_used_wild_address: bool,
 }
@@ -64,6 +65,7 @@ impl Thread {
             is_freed_by_parent: false,
             gone: AtomicU32::new(0),
             exec_arguments: syscall::ExecArguments::default(),
+            i386: Default::default(),
             releases_seen: 0,
             has_used_wild_address: false,
         });

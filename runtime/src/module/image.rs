@@ -88,6 +88,7 @@ pub fn image(module: &Module) -> Result<Image, Unusable> {
         headers: value(property::PROGRAM_HEADERS),
         header_count: value(property::PROGRAM_HEADER_COUNT),
         interpreter: None,
+        reads_imply_execution: false,
         has_executable_stack: value(property::EXECUTABLE_STACK) != 0,
     })
 }

@@ -17,8 +17,8 @@ use crate::elf::Isa;
 use crate::host::{Errno, FaultDetails, Outcome, Sysno, system_call};
 use crate::linux::memory::{Memory, pages};
 use crate::linux::signal::{self, AlternateStack, Delivery, Fault, Info, Restored, SA_RESTORER};
-use crate::linux::syscall::{Arguments, Row, RowCache};
-use crate::linux::{Thread, user};
+use crate::linux::syscall::table::Request;
+use crate::linux::{Thread, syscall, user};
 
 /// A signal frame up to its list of records.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -61,7 +61,6 @@ const AT_HWCAP4: u64 = 30;
 const RETURN_CODE: [u32; 3] = [0xd503_201f, 0xd280_1168, 0xd400_0001];
 /// Where handlers return to.
 static RETURN_ADDRESS: AtomicU64 = AtomicU64::new(0);
-static ROWS: RowCache = RowCache::new();
 
 pub struct Arm64;
 
@@ -130,28 +129,17 @@ impl Abi for Arm64 {
         SP
     }
 
-    fn thread_pointer(&self) -> usize {
-        TPIDR_EL0
+    fn set_thread_pointer(&self, cpu: &mut Cpu, value: u64) {
+        cpu.ints[TPIDR_EL0] = value;
     }
 
     fn result_register(&self) -> usize {
         X0
     }
 
-    fn enter_system_call(&self, cpu: &mut Cpu, _: Trap) -> (Option<&'static Row>, Arguments) {
+    fn enter_system_call(&self, cpu: &mut Cpu, _: Trap) -> Request {
         state::clear_exclusive(cpu);
-        let number = cpu.ints[X8] as u32 as usize;
-        let row = ROWS.get(number, || {
-            Some(match syscalls::aarch64::Sysno::new(number)?.name() {
-                "fstatat" => "newfstatat",
-                name => name,
-            })
-        });
-        let mut arguments: Arguments = std::array::from_fn(|index| cpu.ints[X0 + index]);
-        if row.is_some_and(|row| row.number == Sysno::clone) {
-            arguments.swap(3, 4);
-        }
-        (row, arguments)
+        syscall::decode(Isa::Aarch64, cpu.ints[X8], std::array::from_fn(|index| cpu.ints[X0 + index]))
     }
 
     fn system_call_length(&self) -> u64 {

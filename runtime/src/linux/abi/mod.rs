@@ -1,6 +1,8 @@
 //! What differs between the Linux ABIs of the guest instruction sets.
 
 mod aarch64;
+mod i386;
+mod vdso;
 pub mod x86_64;
 
 use std::ffi::CStr;
@@ -11,7 +13,7 @@ use weft_translator::{Cpu, GuestAddress, Trap};
 use super::Thread;
 use super::memory::Memory;
 use super::signal::{Delivery, Fault, Restored};
-use super::syscall::{Arguments, Row};
+use super::syscall::table::Request;
 use crate::elf::Isa;
 use crate::host::Outcome;
 
@@ -41,15 +43,14 @@ pub trait Abi: Sync {
 
     fn stack_pointer(&self) -> usize;
 
-    /// The register that `CLONE_SETTLS` sets.
-    fn thread_pointer(&self) -> usize;
+    /// Does what `CLONE_SETTLS` asks for.
+    fn set_thread_pointer(&self, cpu: &mut Cpu, value: u64);
 
     /// The register that holds a system call's result.
     fn result_register(&self) -> usize;
 
-    /// Reads a system call from the registers, as the host's call with the same meaning if there is one, and changes
-    /// them as the instruction does.
-    fn enter_system_call(&self, cpu: &mut Cpu, trap: Trap) -> (Option<&'static Row>, Arguments);
+    /// Reads a system call from the registers, and changes them as the instruction does.
+    fn enter_system_call(&self, cpu: &mut Cpu, trap: Trap) -> Request;
 
     /// The length of the instruction that makes a system call.
     fn system_call_length(&self) -> u64;
@@ -86,7 +87,8 @@ pub trait Abi: Sync {
 
 pub fn of(isa: Isa) -> &'static dyn Abi {
     match isa {
-        Isa::X86_64 | Isa::I386 => &x86_64::X86_64,
+        Isa::X86_64 => &x86_64::X86_64,
+        Isa::I386 => &i386::I386,
         Isa::Aarch64 => &aarch64::Arm64,
     }
 }

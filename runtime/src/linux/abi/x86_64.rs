@@ -14,8 +14,8 @@ use crate::elf::Isa;
 use crate::host::{Errno, Outcome, Sysno};
 use crate::linux::memory::{Memory, pages};
 use crate::linux::signal::{AlternateStack, Delivery, Fault, Info, Restored, SA_RESTORER};
-use crate::linux::syscall::{Arguments, Row};
-use crate::linux::{self, Thread, user};
+use crate::linux::syscall::table::Request;
+use crate::linux::{self, Thread, syscall, user};
 
 /// The general registers in the order of a signal context.
 pub const CONTEXT_ORDER: [usize; 16] = [R8, R9, R10, R11, R12, R13, R14, R15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP];
@@ -102,23 +102,20 @@ impl Abi for X86_64 {
         RSP
     }
 
-    fn thread_pointer(&self) -> usize {
-        FS_BASE
+    fn set_thread_pointer(&self, cpu: &mut Cpu, value: u64) {
+        cpu.ints[FS_BASE] = value;
     }
 
     fn result_register(&self) -> usize {
         RAX
     }
 
-    fn enter_system_call(&self, cpu: &mut Cpu, trap: Trap) -> (Option<&'static Row>, Arguments) {
-        let number = cpu.ints[RAX] as u32 as usize;
+    fn enter_system_call(&self, cpu: &mut Cpu, trap: Trap) -> Request {
         if trap == Trap::LegacySystemCall {
-            let row = syscalls::x86::Sysno::new(number).and_then(|call| Row::named(call.name()));
-            let arguments = [RBX, RCX, RDX, RSI, RDI, RBP].map(|register| cpu.ints[register] as u32 as u64);
-            return (row.filter(|row| row.is_same_for_32_bits()), arguments);
+            return super::i386::read_system_call(cpu);
         }
         (cpu.ints[RCX], cpu.ints[R11]) = (cpu.pc.0, rflags(cpu));
-        (Row::numbered(number), [RDI, RSI, RDX, R10, R8, R9].map(|register| cpu.ints[register]))
+        syscall::decode(Isa::X86_64, cpu.ints[RAX], [RDI, RSI, RDX, R10, R8, R9].map(|register| cpu.ints[register]))
     }
 
     fn system_call_length(&self) -> u64 {
@@ -170,24 +167,19 @@ impl Abi for X86_64 {
 
     fn push_signal_frame(&self, thread: &mut Thread, delivery: &Delivery) -> Outcome<()> {
         let Delivery { info, details, action, saved, stack_top, stack_limit } = *delivery;
-        let (components, size) = extended::host_components();
-        let full_size = size + size_of_val(&CLOSING_MAGIC);
-        let extended_state = stack_top.wrapping_sub(full_size as u64) & !63;
+        let extended_state = place_extended_state(stack_top);
         let address = (extended_state.wrapping_sub(size_of::<Frame>() as u64) & !15).wrapping_sub(8);
         if action.flags & SA_RESTORER == 0 || address <= stack_limit {
             return Err(Errno::EFAULT);
         }
 
         let cpu = &thread.vcpu.cpu;
-        // The processor sets this flag for a fault, after which the instruction runs again.
-        let resume_flag =
-            if info.code > 0 && info.number != SIGTRAP && info.number <= libc::SIGSEGV { RESUME_FLAG } else { 0 };
         let context = Context {
             flags: CONTEXT_FLAGS,
             alternate_stack: saved.alternate_stack,
             general: CONTEXT_ORDER.map(|register| cpu.ints[register]),
             rip: cpu.pc.0,
-            rflags: rflags(cpu) | resume_flag,
+            rflags: saved_flags(cpu, &info),
             selectors: [0x33, 0, 0, 0x2b],
             error_code: details.error_code,
             vector: details.vector,
@@ -198,29 +190,15 @@ impl Abi for X86_64 {
             mask: saved.mask,
             ..Context::zeroed()
         };
-        let header = ExtendedHeader {
-            magic: OPENING_MAGIC,
-            full_size: full_size as u32,
-            components,
-            size: size as u32,
-            padding: [0; 7],
-        };
-        let mut state = thread.vcpu.extended_state();
-        state.expose_legacy_registers();
-        thread.write_bytes(extended_state, state.bytes())?;
-        thread.write(extended_state + HEADER_OFFSET as u64, &header)?;
-        thread.write(extended_state + size as u64, &CLOSING_MAGIC)?;
+        write_extended_state(thread, extended_state, 0)?;
         thread.write(address, &Frame { return_address: action.restorer, context, info })?;
 
-        thread.vcpu.set_extended_state(ExtendedState::default());
+        enter_handler(thread, action.handler, address);
         let cpu = &mut thread.vcpu.cpu;
-        cpu.pc = GuestAddress(action.handler);
-        cpu.ints[RSP] = address;
         cpu.ints[RAX] = 0;
         cpu.ints[RDI] = info.number as u64;
         cpu.ints[RSI] = address + std::mem::offset_of!(Frame, info) as u64;
         cpu.ints[RDX] = address + std::mem::offset_of!(Frame, context) as u64;
-        set_rflags(cpu, rflags(cpu) & !(DIRECTION_FLAG | TRAP_FLAG));
         Ok(())
     }
 
@@ -251,8 +229,38 @@ impl Abi for X86_64 {
     }
 }
 
+/// The flags that a signal frame holds. The processor sets one for a fault, after which the instruction runs again.
+pub(super) fn saved_flags(cpu: &Cpu, info: &Info) -> u64 {
+    rflags(cpu) | if info.code > 0 && info.number != SIGTRAP && info.number <= libc::SIGSEGV { RESUME_FLAG } else { 0 }
+}
+
+/// Gives the registers the state that every handler starts with.
+pub(super) fn enter_handler(thread: &mut Thread, handler: u64, frame: u64) {
+    thread.vcpu.set_extended_state(ExtendedState::default());
+    let cpu = &mut thread.vcpu.cpu;
+    (cpu.pc, cpu.ints[RSP]) = (GuestAddress(handler), frame);
+    set_rflags(cpu, rflags(cpu) & !(DIRECTION_FLAG | TRAP_FLAG));
+}
+
+/// Where the floating-point part goes in a frame that ends at `top`.
+pub(super) fn place_extended_state(top: u64) -> u64 {
+    top.wrapping_sub((extended::host_components().1 + size_of_val(&CLOSING_MAGIC)) as u64) & !63
+}
+
+/// Writes the floating-point part of a frame, which counts `preceding` bytes before `address` as its own.
+pub(super) fn write_extended_state(thread: &Thread, address: u64, preceding: usize) -> Outcome<()> {
+    let (components, size) = extended::host_components();
+    let full_size = (preceding + size + size_of_val(&CLOSING_MAGIC)) as u32;
+    let header = ExtendedHeader { magic: OPENING_MAGIC, full_size, components, size: size as u32, padding: [0; 7] };
+    let mut state = thread.vcpu.extended_state();
+    state.expose_legacy_registers();
+    thread.write_bytes(address, state.bytes())?;
+    thread.write(address + HEADER_OFFSET as u64, &header)?;
+    thread.write(address + size as u64, &CLOSING_MAGIC)
+}
+
 /// Reads the floating-point part of a frame. Without both magic numbers, only the `fxsave` area counts.
-fn read_extended_state(address: u64) -> Outcome<ExtendedState> {
+pub(super) fn read_extended_state(address: u64) -> Outcome<ExtendedState> {
     let header: ExtendedHeader = user::read(address.wrapping_add(HEADER_OFFSET as u64))?;
     let size = header.size as usize;
     let is_extended = header.magic == OPENING_MAGIC

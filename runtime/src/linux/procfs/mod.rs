@@ -128,7 +128,7 @@ pub fn opened(process: &Process, special: Special, descriptor: u64, flags: i32) 
         Special::Auxv if is_unpublished => bytemuck::cast_slice(&process.layout.auxiliary).to_vec(),
         Special::Cmdline if is_unpublished => guest_bytes(&process.layout.arguments),
         Special::Environ if is_unpublished => guest_bytes(&process.layout.environment),
-        Special::CpuInfo if !process.abi.is_host() => {
+        Special::CpuInfo if process.abi.cpu_information(0).is_some() => {
             let processors =
                 real_text()?.split(|&byte| byte == b'\n').filter(|it| it.starts_with(b"processor")).count();
             process.abi.cpu_information(processors).unwrap_or_default().into_bytes()

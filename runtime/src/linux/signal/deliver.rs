@@ -218,6 +218,7 @@ impl Thread {
     }
 
     fn enter_handler(&mut self, info: &Info, details: FaultDetails, action: Action, masks: &mut Masks) -> Outcome<()> {
+        self.report_signal(info);
         let abi = self.process.abi;
         let alternate_stack = self.signals.alternate_stack;
         let stack_pointer = self.vcpu.cpu.ints[abi.stack_pointer()];
@@ -260,8 +261,16 @@ impl Thread {
         }
     }
 
+    fn report_signal(&self, info: &Info) {
+        if self.process.settings.reports.system_calls {
+            self.hidden.write(crate::linux::Role::Report, &crate::tools::strace::describe_signal(info));
+        }
+    }
+
     /// Ends the process by a signal, as its default action does.
     fn die(&self, info: &Info) -> ! {
+        self.report_signal(info);
+        crate::linux::syscall::i386::mirror_robust_list(self);
         self.finish_reports();
         let _ = exchange_host_action(info.number, Some(&Action::default()));
         change_host_mask(SIG_UNBLOCK, bit(info.number));

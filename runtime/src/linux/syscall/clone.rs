@@ -53,7 +53,7 @@ impl Request {
             cpu.ints[abi.stack_pointer()] = self.arguments.stack.wrapping_add(self.arguments.stack_size);
         }
         if self.has(CLONE_SETTLS) {
-            cpu.ints[abi.thread_pointer()] = self.arguments.thread_pointer;
+            abi.set_thread_pointer(cpu, self.arguments.thread_pointer);
         }
     }
 

@@ -1,10 +1,14 @@
 //! Calls that change how a process or its processor behaves.
 
+use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
+use weft_translator::address::PAGE_SIZE;
 use weft_translator::guest::x86::state::{FS_BASE, GS_BASE};
 use weft_translator::host::x64::extended;
 
 use super::Call;
-use crate::host::{Errno, Outcome};
+use super::handlers::Handler;
+use crate::elf::Isa;
+use crate::host::{Errno, Outcome, Sysno};
 use crate::linux::Thread;
 
 pub(super) fn architecture(thread: &mut Thread, call: &mut Call) -> Outcome {
@@ -15,40 +19,71 @@ pub(super) fn architecture(thread: &mut Thread, call: &mut Call) -> Outcome {
     const GET_CPUID: u32 = 0x1011;
     const GET_SUPPORTED_STATE: u32 = 0x1021;
     const GET_PERMITTED_STATE: u32 = 0x1022;
-    const REQUEST_STATE: u32 = 0x1023;
     const ADDRESS_LIMIT: u64 = (1 << 47) - 4096;
     let (request, value) = (call.arguments[0] as u32, call.arguments[1]);
     let register = if matches!(request, SET_FS | GET_FS) { FS_BASE } else { GS_BASE };
     match request {
+        SET_GS..=GET_GS if call.isa == Isa::I386 => return Err(Errno::EINVAL),
         SET_FS | SET_GS if value >= ADDRESS_LIMIT => return Err(Errno::EPERM),
         SET_FS | SET_GS => thread.vcpu.cpu.ints[register] = value,
         GET_FS | GET_GS => thread.write(value, &thread.vcpu.cpu.ints[register])?,
         GET_SUPPORTED_STATE | GET_PERMITTED_STATE => thread.write(value, &extended::host_components().0)?,
         GET_CPUID => return Ok(1),
-        // `cpuid` shows no AMX, shadow stack or address masking, and weft itself runs `cpuid`.
-        REQUEST_STATE => return Err(Errno::EOPNOTSUPP),
         _ => return Err(Errno::EINVAL),
     }
     Ok(0)
 }
 
-/// V8 takes a key as proof that it may run `rdpkru`, so answer as a kernel does on a processor that has none.
+/// V8 takes a key as proof that it may run `rdpkru`, which no model that `-cpu` names has.
 pub(super) fn allocate_key(thread: &mut Thread, call: &mut Call) -> Outcome {
-    if thread.process.is_mirrored && thread.process.guest.x86_processor().is_none() {
-        call.pass(thread)
-    } else {
-        Err(Errno::ENOSPC)
+    if thread.process.guest.x86_processor().is_none() { call.pass(thread) } else { Err(Errno::ENOSPC) }
+}
+
+/// The kernel would apply `READ_IMPLIES_EXEC` to weft's own memory, and weft would not learn what may run.
+pub(super) fn personality(thread: &mut Thread, call: &mut Call) -> Outcome {
+    const QUERY: u32 = u32::MAX;
+    const FLAG: u32 = libc::READ_IMPLIES_EXEC as u32;
+    let (new, had_flag) = (call.arguments[0] as u32, thread.process.reads_imply_execution());
+    let old = thread.call(Sysno::personality, [if new == QUERY { new } else { new & !FLAG }.into()])?;
+    if new != QUERY {
+        thread.process.set_reads_imply_execution(new & FLAG != 0);
+    }
+    Ok(if had_flag { old | u64::from(FLAG) } else { old })
+}
+
+/// Has `handler` make a call for a guest whose readable memory is all executable.
+pub(super) fn imply_execution(thread: &mut Thread, call: &mut Call, handler: Handler) -> Outcome {
+    let asked = call.arguments;
+    match call.row.number {
+        Sysno::mmap | Sysno::mprotect | Sysno::pkey_mprotect if asked[2] & PROT_READ as u64 != 0 => {
+            call.arguments[2] |= PROT_EXEC as u64;
+        }
+        Sysno::shmat => call.arguments[2] |= libc::SHM_EXEC as u64,
+        Sysno::brk => {
+            let end = thread.process.translator.lock().memory().heap.end.next_multiple_of(PAGE_SIZE);
+            let result = handler(thread, call)?;
+            thread.process.expect_writable_code(&thread.hidden);
+            let added = end..result.next_multiple_of(PAGE_SIZE);
+            thread.process.translator.lock().memory().set_protection(added, PROT_READ | PROT_WRITE | PROT_EXEC);
+            return Ok(result);
+        }
+        _ => return handler(thread, call),
+    }
+    match handler(thread, call) {
+        // A file on a `noexec` mount is mapped as the guest asked.
+        Err(Errno::EPERM | Errno::EACCES) => {
+            call.arguments = asked;
+            handler(thread, call)
+        }
+        other => other,
     }
 }
 
 pub(super) fn process(thread: &mut Thread, call: &mut Call) -> Outcome {
-    const SET_SYSCALL_USER_DISPATCH: i32 = 59;
     const SET_TAGGED_ADDRESSES: i32 = 55;
     const GET_TAGGED_ADDRESSES: i32 = 56;
     const GET_AUXV: i32 = 0x4155_5856;
     match call.arguments[0] as i32 {
-        // The kernel would judge each call by where weft makes it from.
-        SET_SYSCALL_USER_DISPATCH => Err(Errno::EINVAL),
         request @ (SET_TAGGED_ADDRESSES | GET_TAGGED_ADDRESSES)
             if thread.process.abi.guest_for_wild_addresses().is_some() =>
         {

@@ -4,7 +4,7 @@ use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use super::row::{Argument, Follow};
+use super::table::{Argument, Follow};
 use super::{Call, convert};
 use crate::host::{Errno, Outcome, Sysno, address_of};
 use crate::linux::procfs::{self, ProgramLink, Special};
@@ -67,7 +67,7 @@ pub(super) fn resolve_path(thread: &Thread, call: &mut Call, index: usize, follo
 pub(super) fn open(thread: &mut Thread, call: &mut Call) -> Outcome {
     let mut flags = call.arguments[call.path_index() + 1];
     let how =
-        (call.row.number == Sysno::openat2).then(|| convert::open_how(thread, flags, call.arguments[3])).transpose()?;
+        (call.row.number == Sysno::openat2).then(|| convert::open_how(call, flags, call.arguments[3])).transpose()?;
     if let Some(how) = &how {
         (flags, call.arguments[2]) = (how[0], how.as_ptr() as u64);
         // These flags give the path a root or a limit of the guest's own choosing.

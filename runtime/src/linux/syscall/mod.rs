@@ -5,33 +5,37 @@ mod control;
 mod convert;
 mod exec;
 mod file;
+mod handlers;
+pub mod i386;
 mod locking;
 mod memory;
-mod row;
 mod signal;
-mod table;
+pub mod table;
 
 use std::ffi::CString;
 use std::sync::atomic::Ordering;
 
 pub use exec::ExecArguments;
 pub use memory::is_mapped;
-pub use row::{Argument, Row, RowCache};
-use row::{Handling, Size};
+use table::{Argument, Request, Row, Size};
 use weft_translator::{DirectCalls, Trap};
 
 use super::memory::pages;
 use super::procfs::Special;
 use super::{Role, Thread, user};
+use crate::elf::Isa;
 use crate::host::{Errno, Outcome, Sysno};
-use crate::tools::strace;
+use crate::tools::strace::Line;
 
 /// A system call's argument registers.
 pub type Arguments = [u64; 6];
 
 /// A system call on its way to the host.
 pub struct Call {
-    row: &'static Row,
+    /// The ABI that it was made in, and its number there.
+    isa: Isa,
+    number: usize,
+    row: Row,
     arguments: Arguments,
     /// The arguments before weft changed any.
     original: Arguments,
@@ -44,63 +48,95 @@ pub struct Call {
 /// A handler's answer for a call that has set all of the guest's registers itself.
 const JUST_RETURN: Errno = Errno::ERESTARTNOHAND;
 
+/// Finds what a call's number and registers mean in this process.
+pub fn decode(isa: Isa, number: u64, registers: Arguments) -> Request {
+    let read = |address, words: &mut [u32]| user::read_bytes(address, bytemuck::cast_slice_mut(words));
+    Request::decode(isa, number as u32 as usize, registers, read)
+}
+
 /// Makes the system call that the guest has stopped at.
 pub fn dispatch(thread: &mut Thread, trap: Trap) {
-    let abi = thread.process.abi;
-    let (row, arguments) = abi.enter_system_call(&mut thread.vcpu.cpu, trap);
-    let line = thread.process.settings.reports.system_calls.then(|| strace::describe_call(row, &arguments));
-    let may_not_return = |row: &Row| {
-        matches!(row.number, Sysno::exit | Sysno::exit_group | Sysno::execve | Sysno::execveat | Sysno::rt_sigreturn)
-    };
-    if let Some(line) = line.clone().filter(|_| row.is_some_and(may_not_return)) {
-        thread.hidden.write(Role::Report, &(line + &strace::describe_outcome(None)));
+    let (abi, is_traced) = (thread.process.abi, thread.process.settings.reports.system_calls);
+    let mut request = abi.enter_system_call(&mut thread.vcpu.cpu, trap);
+    if is_traced || request.isa != Isa::X86_64 {
+        request.decide();
     }
-    let call = row.map(|row| Call { row, arguments, original: arguments, special: None, paths: [None, None] });
-    let outcome = call.ok_or(Errno::ENOSYS).and_then(|mut call| call.make(thread));
-    if let Some(line) = line.filter(|_| outcome != Err(JUST_RETURN)) {
-        thread.hidden.write(Role::Report, &(line + &strace::describe_outcome(Some(outcome))));
-    }
+    let outcome = if is_traced { make_and_report(thread, &request) } else { make(thread, &request) };
     let cpu = &mut thread.vcpu.cpu;
-    match outcome {
-        Ok(result) => cpu.ints[abi.result_register()] = result,
-        Err(Errno::ERESTARTSYS) => cpu.pc.0 -= abi.system_call_length(),
-        Err(JUST_RETURN) => {}
-        Err(errno) => cpu.ints[abi.result_register()] = -errno.into_raw() as u64,
+    let result = match outcome {
+        Ok(result) => result,
+        Err(Errno::ERESTARTSYS) => return cpu.pc.0 -= abi.system_call_length(),
+        Err(JUST_RETURN) => return,
+        Err(errno) => -errno.into_raw() as u64,
+    };
+    cpu.ints[abi.result_register()] = if abi.isa().word_size() == 4 { u64::from(result as u32) } else { result };
+}
+
+fn make_and_report(thread: &mut Thread, request: &Request) -> Outcome {
+    use Sysno::{execve, execveat, exit, exit_group, rt_sigreturn};
+    let may_not_return =
+        request.row.is_ok_and(|row| matches!(row.number, exit | exit_group | execve | execveat | rt_sigreturn));
+    let line = if may_not_return {
+        // Nothing is kept meanwhile, as a `vfork` child that succeeds would leave it in its parent's memory.
+        thread.hidden.write(Role::Report, &Line::new(request).finish(None));
+        None
+    } else {
+        Some(Line::new(request))
+    };
+    let outcome = make(thread, request);
+    if outcome != Err(JUST_RETURN) {
+        thread.hidden.write(Role::Report, &line.unwrap_or_else(|| Line::new(request)).finish(Some(outcome)));
+    }
+    outcome
+}
+
+fn make(thread: &mut Thread, request: &Request) -> Outcome {
+    if let Some(errno) = table::refusal(request, !thread.process.is_mirrored) {
+        return Err(errno);
+    }
+    let Request { isa, number, row, arguments, .. } = *request;
+    let mut call = Call { isa, number, row: row?, arguments, original: arguments, special: None, paths: [None, None] };
+    if isa == Isa::I386
+        && let Some((index, command)) = request.command().filter(|(_, command)| command.narrow_value != command.value)
+    {
+        call.arguments[index] = command.value.into();
+    }
+    match isa {
+        Isa::X86_64 => Call::resolve(thread, &mut call),
+        _ => convert::with_host_arguments(thread, &mut call, Call::resolve),
     }
 }
 
 impl Call {
-    fn make(&mut self, thread: &mut Thread) -> Outcome {
-        let is_host = thread.process.abi.is_host();
-        if !is_host {
-            convert::convert_values(thread, self);
-        }
-        for (index, argument) in self.row.arguments() {
+    /// Puts what the guest means in place of its descriptors and paths, and goes on.
+    fn resolve(thread: &mut Thread, call: &mut Self) -> Outcome {
+        for (index, argument) in call.row.arguments() {
             match argument {
                 // A number that is never valid gets the kernel's own answer for a closed descriptor.
-                Argument::Descriptor | Argument::Directory if thread.hidden.contains(self.arguments[index]) => {
-                    self.arguments[index] = i32::MAX as u64;
+                Argument::Descriptor | Argument::Directory if thread.hidden.contains(call.arguments[index]) => {
+                    call.arguments[index] = i32::MAX as u64;
                 }
-                Argument::Path(follow) => file::resolve_path(thread, self, index, follow),
-                Argument::Output(size) if thread.process.has_writable_code() => {
-                    self.prepare_output(thread, index, size)
-                }
+                Argument::Path(follow) => file::resolve_path(thread, call, index, follow),
                 _ => {}
             }
         }
-        if is_host { Self::handle(thread, self) } else { convert::with_host_structures(thread, self, Self::handle) }
+        if call.isa == Isa::I386 { i386::make(thread, call) } else { Self::handle(thread, call) }
     }
 
+    /// Makes a call whose arguments are all in the host's form.
     fn handle(thread: &mut Thread, call: &mut Self) -> Outcome {
-        match call.row.handling {
-            Handling::Convert(handler) if !thread.process.abi.is_host() => handler(thread, call),
-            Handling::Pass | Handling::Convert(_) => call.pass(thread),
-            Handling::Function(handler) => {
-                let arguments = call.arguments;
-                handler(thread, call).inspect(|&result| thread.trace_memory_call(call.row.number, &arguments, result))
+        if thread.process.has_writable_code() {
+            for (index, argument) in call.row.arguments() {
+                argument.written().inspect(|&size| call.prepare_output(thread, index, size));
             }
-            Handling::Refuse => Err(Errno::ENOSYS),
         }
+        let Some(handler) = handlers::of(call.row.number, call.isa == Isa::X86_64) else { return call.pass(thread) };
+        let arguments = call.arguments;
+        let outcome = match thread.process.reads_imply_execution() {
+            true => control::imply_execution(thread, call, handler),
+            false => handler(thread, call),
+        };
+        outcome.inspect(|&result| thread.trace_memory_call(call.row.number, &arguments, result))
     }
 
     /// Hands the call to the host as it stands.
@@ -130,11 +166,12 @@ impl Call {
             _ if address == 0 => {}
             Size::Bytes(length) => prepare(address, length.into()),
             Size::Counted { argument, each } => prepare(address, count(argument).saturating_mul(each.into())),
-            Size::Status => prepare(address, size_of::<libc::stat>() as u64),
-            Size::Event => prepare(address, size_of::<libc::epoll_event>() as u64),
-            Size::Events(argument) => {
-                prepare(address, count(argument).saturating_mul(size_of::<libc::epoll_event>() as u64))
+            Size::One(structure) => prepare(address, structure.host_size() as u64),
+            Size::Many(structure, argument) | Size::Results(structure, argument) => {
+                prepare(address, count(argument).saturating_mul(structure.host_size() as u64))
             }
+            Size::Bits(argument) => prepare(address, u64::from(count(argument) as u32).div_ceil(64) * 8),
+            Size::SocketAddress => prepare(address, size_of::<libc::sockaddr_storage>() as u64),
             Size::Vectors(argument) => vectors(address, count(argument)),
             Size::Message => message(address),
             Size::Messages(argument) => (0..count(argument).min(MAX_VECTORS))
@@ -145,7 +182,8 @@ impl Call {
 
 /// Lets translated code make each call that weft would only pass on.
 pub fn allow_direct_calls(allowed: &DirectCalls) {
-    for row in table::ROWS.iter().filter(|row| matches!(row.handling, Handling::Pass | Handling::Convert(_))) {
+    for row in Row::all().filter(|row| handlers::of(row.number, true).is_none() && !table::is_ever_refused(row.number))
+    {
         let has_path = row.arguments().any(|(_, argument)| matches!(argument, Argument::Path(_)));
         allowed[row.number.id() as usize].store(u8::from(!has_path), Ordering::Relaxed);
     }
@@ -157,11 +195,13 @@ pub fn allow_direct_calls(allowed: &DirectCalls) {
 /// Takes back the direct calls that could write to a protected page, or touch a hidden descriptor.
 pub fn restrict_direct_calls(allowed: &DirectCalls, has_writable_code: bool, has_hidden_descriptors: bool) {
     let is_restricted = |(_, argument)| match argument {
-        Argument::Output(_) => has_writable_code,
         Argument::Descriptor | Argument::Directory | Argument::NewDescriptor => has_hidden_descriptors,
-        _ => false,
+        other => has_writable_code && other.written().is_some(),
     };
-    for row in table::ROWS.iter().filter(|row| row.arguments().any(is_restricted)) {
+    if !has_writable_code && !has_hidden_descriptors {
+        return;
+    }
+    for row in Row::all().filter(|row| row.arguments().any(is_restricted)) {
         allowed[row.number.id() as usize].store(0, Ordering::Relaxed);
     }
 }

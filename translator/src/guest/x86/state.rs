@@ -33,6 +33,8 @@ pub const SELECTORS: usize = 19;
 /// The bases of the thread-local segments that `set_thread_area` defines, in this register and the next two. Loading
 /// `fs` or `gs` copies one.
 pub const THREAD_AREA_BASES: usize = 23;
+/// The limits and flags of those segments, in this register and the next two. Only system calls use them.
+pub const THREAD_AREA_DETAILS: usize = 26;
 /// The descriptor number of the first thread-local segment.
 pub const FIRST_THREAD_AREA: u64 = 12;
 /// Linux's selector for 32-bit code.
@@ -66,6 +68,14 @@ pub fn rflags(cpu: &Cpu) -> u64 {
 pub fn set_rflags(cpu: &mut Cpu, rflags: u64) {
     cpu.ints[FLAGS] = (rflags << 8 | rflags >> OVERFLOW_BIT & flag::OVERFLOW) & flag::ALL;
     cpu.ints[CONTROL_FLAGS] = rflags & CONTROL_FLAG_BITS;
+}
+
+/// Gives `fs` and `gs` the bases of the thread-local segments that they select, after a change to either.
+pub fn reload_thread_segments(cpu: &mut Cpu) {
+    for (selector, base) in [(SELECTORS + 2, FS_BASE), (SELECTORS + 3, GS_BASE)] {
+        let area = (cpu.ints[selector] >> 3).wrapping_sub(FIRST_THREAD_AREA) as usize;
+        cpu.ints[base] = cpu.ints[THREAD_AREA_BASES..THREAD_AREA_DETAILS].get(area).copied().unwrap_or(0);
+    }
 }
 
 /// The name of a register of the [`Cpu`], if x86 uses it.

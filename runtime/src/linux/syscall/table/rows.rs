@@ -1,0 +1,438 @@
+//! The host's system calls, and what their arguments are. Other ABIs share the rows of the same names.
+//!
+//! A number with no row is refused, so that a call newer than weft cannot map code or start a thread behind its back.
+
+use super::row::shorthand::*;
+use super::row::{Row, row};
+
+const TRANSFER: Argument = Named(Of::Message);
+const PROTECTION: Argument = Named(Of::Protection);
+const RESOURCE: Argument = Named(Of::Resource);
+const DESCRIPTORS: Argument = Update(Bits(0));
+const EVENTS: Argument = Output(Results(Event, 2));
+const TO: Argument = Input(Size::SocketAddress);
+const FROM: Argument = Output(Size::SocketAddress);
+const LEVEL: Argument = Named(Of::Level);
+/// [`Request::decide`](super::Request::decide) puts the names of the right level in place of these.
+const OPTION: Argument = Named(Of::SocketOption);
+
+macro_rules! rows {
+    ($($name:ident $arguments:tt $(-> $result:expr)?;)*) => { &[$(row!($name $arguments $(-> $result)?)),*] };
+}
+
+pub(super) const ROWS: &[Row] = rows! {
+    // Reading and writing.
+    read(Fd, writes_buffer(2), L);
+    write(Fd, reads_buffer(2), L);
+    pread64(Fd, writes_buffer(2), L, Wide);
+    pwrite64(Fd, reads_buffer(2), L, Wide);
+    readv(Fd, scatters(2), N);
+    writev(Fd, gathers(2), N);
+    preadv(Fd, scatters(2), N, Wide, UpperHalf);
+    pwritev(Fd, gathers(2), N, Wide, UpperHalf);
+    preadv2(Fd, scatters(2), N, Wide, UpperHalf, N);
+    pwritev2(Fd, gathers(2), N, Wide, UpperHalf, N);
+    lseek(Fd, Long, Named(Of::Whence));
+    sendfile(Fd, Fd, updates(Offset), L);
+    splice(Fd, updates(Offset), Fd, updates(Offset), L, N);
+    tee(Fd, Fd, L, N);
+    vmsplice(Fd, scatters(2), N, N);
+    copy_file_range(Fd, updates(Offset), Fd, updates(Offset), L, N);
+    getdents(Fd, Update(Size::Counted { argument: 2, each: 1 }), L);
+    getdents64(Fd, Update(Size::Counted { argument: 2, each: 1 }), L);
+    ioctl(Fd, Named(Of::DeviceCommand), DecidedBy(1));
+    fcntl(Fd, Named(Of::FileCommand), DecidedBy(1));
+    flock(Fd, Named(Of::FileLock));
+    fsync(Fd);
+    fdatasync(Fd);
+    sync();
+    syncfs(Fd);
+    sync_file_range(Fd, Wide, Wide, N);
+    readahead(Fd, Wide, L);
+    fadvise64(Fd, Wide, L, Named(Of::FileAdvice));
+    fallocate(Fd, N, Wide, Wide);
+    ftruncate(Fd, Long);
+    cachestat(Fd, reads(16), writes(40), N);
+
+    // Descriptors.
+    open(path_to_open(1), OPEN, MODE);
+    openat(Dir, path_to_open(2), OPEN, MODE);
+    openat2(Dir, PATH, takes(OpenHow), L);
+    creat(PATH, MODE);
+    name_to_handle_at(Dir, path_if(4), writes(136), writes(8), AT);
+    open_by_handle_at(Fd, reads(136), OPEN);
+    close(Fd);
+    close_range(NewDescriptor, NewDescriptor, N);
+    dup(Fd);
+    dup2(Fd, NewDescriptor);
+    dup3(Fd, NewDescriptor, CREATION);
+    pipe(fills(DescriptorPair));
+    pipe2(fills(DescriptorPair), OPEN);
+    eventfd(N);
+    eventfd2(N, CREATION);
+    memfd_create(Text, Named(Of::MemoryFile));
+    memfd_secret(CREATION);
+
+    // Files and folders.
+    stat(PATH, fills(Stat));
+    lstat(LINK, fills(Stat));
+    fstat(Fd, fills(Stat));
+    newfstatat(Dir, path_unless(3), fills(Stat), AT);
+    statx(Dir, path_unless(2), AT, Named(Of::StatusMask), fills(Statx));
+    statfs(PATH, fills(Statfs));
+    fstatfs(Fd, fills(Statfs));
+    ustat(N, fills(Ustat));
+    access(PATH, Named(Of::Access));
+    faccessat(Dir, PATH, Named(Of::Access));
+    faccessat2(Dir, path_unless(3), Named(Of::Access), Named(Of::AccessAt));
+    readlink(LINK, writes_buffer(2), L);
+    readlinkat(Dir, LINK, writes_buffer(3), L);
+    truncate(PATH, Long);
+    getcwd(writes_buffer(1), L);
+    chdir(PATH);
+    fchdir(Fd);
+    umask(MODE) -> MODE;
+    rename(LINK, LINK);
+    renameat(Dir, LINK, Dir, LINK);
+    renameat2(Dir, LINK, Dir, LINK, Named(Of::Rename));
+    mkdir(LINK, MODE);
+    mkdirat(Dir, LINK, MODE);
+    mknod(LINK, MODE, N);
+    mknodat(Dir, LINK, MODE, N);
+    rmdir(LINK);
+    link(LINK, LINK);
+    linkat(Dir, path_if(4), Dir, LINK, AT);
+    unlink(LINK);
+    unlinkat(Dir, LINK, AT);
+    symlink(Text, LINK);
+    symlinkat(Text, Dir, LINK);
+    chmod(PATH, MODE);
+    fchmod(Fd, MODE);
+    fchmodat(Dir, PATH, MODE);
+    fchmodat2(Dir, path_unless(3), MODE, AT);
+    chown(PATH, ID, ID);
+    fchown(Fd, ID, ID);
+    lchown(LINK, ID, ID);
+    fchownat(Dir, path_unless(4), ID, ID, AT);
+    utime(PATH, takes(FileSeconds));
+    utimes(PATH, takes(FileTimevals));
+    futimesat(Dir, PATH, takes(FileTimevals));
+    utimensat(Dir, path_unless(3), takes(FileTimespecs), AT);
+    setxattr(PATH, Text, reads_buffer(3), L, N);
+    lsetxattr(LINK, Text, reads_buffer(3), L, N);
+    fsetxattr(Fd, Text, reads_buffer(3), L, N);
+    setxattrat(Dir, path_unless(2), AT, Text, reads_buffer(5), L);
+    getxattr(PATH, Text, writes_buffer(3), L);
+    lgetxattr(LINK, Text, writes_buffer(3), L);
+    fgetxattr(Fd, Text, writes_buffer(3), L);
+    getxattrat(Dir, path_unless(2), AT, Text, reads_buffer(5), L);
+    listxattr(PATH, writes_buffer(2), L);
+    llistxattr(LINK, writes_buffer(2), L);
+    flistxattr(Fd, writes_buffer(2), L);
+    listxattrat(Dir, path_unless(2), AT, writes_buffer(4), L);
+    removexattr(PATH, Text);
+    lremovexattr(LINK, Text);
+    fremovexattr(Fd, Text);
+    removexattrat(Dir, path_unless(2), AT, Text);
+    file_getattr(Dir, path_unless(4), writes_buffer(3), L, AT);
+    file_setattr(Dir, path_unless(4), reads_buffer(3), L, AT);
+    inotify_init();
+    inotify_init1(CREATION);
+    inotify_add_watch(Fd, PATH, Named(Of::Watch));
+    inotify_rm_watch(Fd, N);
+    fanotify_init(N, OPEN);
+    fanotify_mark(Fd, N, Wide, Dir, PATH);
+
+    // Mounts.
+    chroot(PATH);
+    pivot_root(PATH, PATH);
+    mount(Text, PATH, Text, Named(Of::Mount), reads(4096));
+    umount2(PATH, N);
+    open_tree(Dir, path_unless(2), AT);
+    open_tree_attr(Dir, path_unless(2), AT, reads_buffer(4), L);
+    move_mount(Dir, LINK, Dir, LINK, N);
+    mount_setattr(Dir, path_unless(2), AT, reads_buffer(4), L);
+    fsopen(Text, N);
+    fsconfig(Fd, N, Text, reads(4096), N);
+    fsmount(Fd, N, N);
+    fspick(Dir, PATH, N);
+    statmount(reads(32), writes_buffer(2), L, N);
+    listmount(reads(32), writes_array(2, 8), L, N);
+    sysfs(N, L, ANY);
+    quotactl(Named(Of::QuotaCommand), PATH, ID, DecidedBy(0));
+    quotactl_fd(Fd, Named(Of::QuotaCommand), ID, DecidedBy(1));
+    swapon(PATH, N);
+    swapoff(PATH);
+    acct(PATH);
+
+    // Waiting for descriptors, and asynchronous input and output.
+    poll(Update(Many(Poll, 1)), N, N);
+    ppoll(Update(Many(Poll, 1)), N, updates(Timespec), takes(SignalSet), L);
+    select(N, DESCRIPTORS, DESCRIPTORS, DESCRIPTORS, updates(Timeval));
+    pselect6(N, DESCRIPTORS, DESCRIPTORS, DESCRIPTORS, updates(Timespec), takes(SizedSignalSet));
+    epoll_create(N);
+    epoll_create1(CREATION);
+    epoll_ctl(Fd, Named(Of::EventCommand), Fd, takes(Event));
+    epoll_wait(Fd, EVENTS, N, N);
+    epoll_pwait(Fd, EVENTS, N, N, takes(SignalSet), L);
+    epoll_pwait2(Fd, EVENTS, N, takes(Timespec), takes(SignalSet), L);
+    io_setup(N, updates(OnePointer));
+    io_destroy(Address);
+    io_submit(Address, Long, Input(Many(OnePointer, 1)));
+    io_cancel(Address, Address, writes(32));
+    io_getevents(Address, Long, Long, writes_array(2, 32), takes(Timespec));
+    io_pgetevents(Address, Long, Long, writes_array(2, 32), takes(Timespec), takes(SizedSignalSet));
+    io_uring_setup(N, writes(120));
+    io_uring_enter(Fd, N, N, N, reads_buffer(5), L);
+    io_uring_register(Fd, N, ANY, N);
+
+    // Sockets.
+    socket(Named(Of::Family), Named(Of::SocketType), N);
+    socketpair(Named(Of::Family), Named(Of::SocketType), N, fills(DescriptorPair));
+    bind(Fd, TO, N);
+    connect(Fd, TO, N);
+    listen(Fd, N);
+    accept(Fd, FROM, updates(Int));
+    accept4(Fd, FROM, updates(Int), Named(Of::SocketType));
+    shutdown(Fd, Named(Of::Shutdown));
+    getsockname(Fd, FROM, updates(Int));
+    getpeername(Fd, FROM, updates(Int));
+    setsockopt(Fd, LEVEL, OPTION, DecidedBy(2), N);
+    getsockopt(Fd, LEVEL, OPTION, DecidedBy(2), updates(Int));
+    sendto(Fd, reads_buffer(2), L, TRANSFER, TO, N);
+    recvfrom(Fd, writes_buffer(2), L, TRANSFER, FROM, updates(Int));
+    sendmsg(Fd, Input(Size::Message), TRANSFER);
+    recvmsg(Fd, Output(Size::Message), TRANSFER);
+    sendmmsg(Fd, Update(Size::Messages(2)), N, TRANSFER);
+    recvmmsg(Fd, Output(Size::Messages(2)), N, TRANSFER, updates(Timespec));
+
+    // Memory.
+    brk(Address) -> Address;
+    mmap(Address, L, PROTECTION, Named(Of::Mapping), Fd, L) -> Address;
+    munmap(Address, L);
+    mprotect(Address, L, PROTECTION);
+    pkey_mprotect(Address, L, PROTECTION, N);
+    mremap(Address, L, L, Named(Of::Remapping), Address) -> Address;
+    madvise(Address, L, Named(Of::MemoryAdvice));
+    shmat(N, Address, N) -> Address;
+    shmdt(Address);
+    remap_file_pages(Address, L, PROTECTION, L, N);
+    msync(Address, L, Named(Of::MemorySync));
+    mincore(Address, L, ANY);
+    mlock(Address, L);
+    mlock2(Address, L, N);
+    munlock(Address, L);
+    mlockall(N);
+    munlockall();
+    mseal(Address, L, N);
+    pkey_alloc(N, N);
+    pkey_free(N);
+    mbind(Address, L, N, Input(Bits(4)), L, N);
+    set_mempolicy(N, Input(Bits(2)), L);
+    get_mempolicy(fills(Int), Output(Bits(2)), L, Address, N);
+    set_mempolicy_home_node(Address, L, N, N);
+    migrate_pages(N, L, Input(Bits(1)), Input(Bits(1)));
+    move_pages(N, L, Input(Many(OnePointer, 1)), reads_array(1, 4), writes_array(1, 4), N);
+    userfaultfd(CREATION);
+    membarrier(N, N, N);
+    process_vm_readv(N, scatters(2), N, Input(Many(Vector, 4)), N, N);
+    process_vm_writev(N, gathers(2), N, scatters(4), N, N);
+    process_madvise(Fd, Input(Many(Vector, 2)), N, Named(Of::MemoryAdvice), N);
+    process_mrelease(Fd, N);
+
+    // Processes and threads.
+    clone(Named(Of::Clone), Address, fills(Int), fills(Int), Address);
+    clone3(takes(CloneArguments), L);
+    fork();
+    vfork();
+    execve(PATH, Texts, Texts);
+    execveat(Dir, path_unless(4), Texts, Texts, AT);
+    exit(N);
+    exit_group(N);
+    wait4(N, fills(WaitStatus), Named(Of::Wait), fills(Usage));
+    waitid(Named(Of::WaitTarget), N, fills(Info), Named(Of::Wait), fills(Usage));
+    arch_prctl(Named(Of::ProcessorCommand), DecidedBy(0));
+    prctl(Named(Of::ProcessCommand), DecidedBy(0), L, L, L);
+    personality(Named(Of::Personality));
+    unshare(Named(Of::Clone));
+    setns(Fd, Named(Of::Clone));
+    seccomp(Named(Of::FilterCommand), N, DecidedBy(0));
+    ptrace(Named(Of::TraceCommand), N, Address, DecidedBy(0));
+    kcmp(N, N, N, L, L);
+    pidfd_open(N, CREATION);
+    pidfd_getfd(Fd, N, N);
+    set_tid_address(Address);
+    set_robust_list(Address, L);
+    get_robust_list(N, fills(OnePointer), fills(OneWord));
+    futex(writes(4), Named(Of::FutexCommand), N, takes(Timespec), writes(4), N);
+    futex_wake(Address, L, N, N);
+    futex_wait(reads(4), L, L, N, takes(Timespec), CLOCK);
+    futex_waitv(reads_array(1, 24), N, N, takes(Timespec), CLOCK);
+    futex_requeue(reads(48), N, N, N);
+    modify_ldt(N, writes_buffer(2), L);
+    set_thread_area(updates(ThreadArea));
+    get_thread_area(updates(ThreadArea));
+    getpid();
+    getppid();
+    gettid();
+    getpgrp();
+    getpgid(N);
+    setpgid(N, N);
+    getsid(N);
+    setsid();
+    getrlimit(RESOURCE, fills(Limits));
+    setrlimit(RESOURCE, takes(Limits));
+    prlimit64(N, RESOURCE, takes(Limits64), fills(Limits64));
+    getrusage(N, fills(Usage));
+    times(fills(Times));
+
+    // Credentials.
+    getuid() -> ID;
+    geteuid() -> ID;
+    getgid() -> ID;
+    getegid() -> ID;
+    setuid(ID);
+    setgid(ID);
+    setreuid(ID, ID);
+    setregid(ID, ID);
+    setresuid(ID, ID, ID);
+    setresgid(ID, ID, ID);
+    getresuid(fills(Id), fills(Id), fills(Id));
+    getresgid(fills(Id), fills(Id), fills(Id));
+    setfsuid(ID);
+    setfsgid(ID);
+    getgroups(N, Output(Results(Id, 0)));
+    setgroups(N, Input(Many(Id, 0)));
+    capget(writes(8), writes(24));
+    capset(writes(8), reads(24));
+    add_key(Text, Text, reads_buffer(3), L, N);
+    request_key(Text, Text, Text, N);
+    keyctl(Named(Of::KeyCommand), ANY, DecidedBy(0), ANY, L);
+    landlock_create_ruleset(reads_buffer(1), L, N);
+    landlock_add_rule(Fd, N, reads(16), N);
+    landlock_restrict_self(Fd, N);
+    lsm_get_self_attr(N, ANY, updates(Int), N);
+    lsm_set_self_attr(N, reads_buffer(2), N, N);
+    lsm_list_modules(ANY, updates(Int), N);
+
+    // Scheduling.
+    sched_yield();
+    getpriority(N, N);
+    setpriority(N, N, N);
+    sched_setparam(N, takes(Int));
+    sched_getparam(N, fills(Int));
+    sched_setscheduler(N, Named(Of::Policy), takes(Int));
+    sched_getscheduler(N);
+    sched_get_priority_max(Named(Of::Policy));
+    sched_get_priority_min(Named(Of::Policy));
+    sched_rr_get_interval(N, fills(Timespec));
+    sched_setaffinity(N, L, reads_buffer(1));
+    sched_getaffinity(N, L, writes_buffer(1));
+    sched_setattr(N, writes(56), N);
+    sched_getattr(N, writes_buffer(2), N, N);
+    ioprio_set(N, N, N);
+    ioprio_get(N, N);
+    getcpu(fills(Int), fills(Int));
+
+    // Signals.
+    rt_sigaction(SIGNAL, takes(Action), fills(Action), L);
+    rt_sigprocmask(Named(Of::MaskChange), takes(SignalSet), fills(SignalSet), L);
+    rt_sigreturn();
+    rt_sigpending(fills(SignalSet), L);
+    rt_sigtimedwait(takes(SignalSet), fills(Info), takes(Timespec), L) -> SIGNAL;
+    rt_sigsuspend(takes(SignalSet), L);
+    sigaltstack(takes(Stack), fills(Stack));
+    pause();
+    kill(N, SIGNAL);
+    tkill(N, SIGNAL);
+    tgkill(N, N, SIGNAL);
+    rt_sigqueueinfo(N, SIGNAL, takes(Info));
+    rt_tgsigqueueinfo(N, N, SIGNAL, takes(Info));
+    pidfd_send_signal(Fd, SIGNAL, takes(Info), N);
+    signalfd(Fd, takes(SignalSet), L);
+    signalfd4(Fd, takes(SignalSet), L, CREATION);
+    restart_syscall();
+
+    // Clocks and timers.
+    time(fills(OneLong));
+    gettimeofday(fills(Timeval), writes(8));
+    settimeofday(takes(Timeval), reads(8));
+    clock_gettime(CLOCK, fills(Timespec));
+    clock_settime(CLOCK, takes(Timespec));
+    clock_getres(CLOCK, fills(Timespec));
+    clock_adjtime(CLOCK, updates(Timex));
+    adjtimex(updates(Timex));
+    nanosleep(takes(Timespec), fills(Timespec));
+    clock_nanosleep(CLOCK, Named(Of::Deadline), takes(Timespec), fills(Timespec));
+    alarm(N);
+    getitimer(Named(Of::Timer), fills(TimerValue));
+    setitimer(Named(Of::Timer), takes(TimerValue), fills(TimerValue));
+    timer_create(CLOCK, takes(SignalEvent), fills(Int));
+    timer_settime(N, Named(Of::Deadline), takes(TimerSpec), fills(TimerSpec));
+    timer_gettime(N, fills(TimerSpec));
+    timer_getoverrun(N);
+    timer_delete(N);
+    timerfd_create(CLOCK, CREATION);
+    timerfd_settime(Fd, Named(Of::Deadline), takes(TimerSpec), fills(TimerSpec));
+    timerfd_gettime(Fd, fills(TimerSpec));
+
+    // System V and POSIX messages, semaphores and shared memory.
+    shmget(N, L, Named(Of::SharedObject));
+    shmctl(N, Named(Of::SegmentCommand), DecidedBy(1));
+    semget(N, N, Named(Of::SharedObject));
+    semop(N, reads_array(2, 6), N);
+    semtimedop(N, reads_array(2, 6), N, takes(Timespec));
+    semctl(N, N, Named(Of::SemaphoreCommand), DecidedBy(2));
+    msgget(N, Named(Of::SharedObject));
+    msgsnd(N, reads(8), L, N);
+    msgrcv(N, ANY, L, Long, N);
+    msgctl(N, Named(Of::QueueCommand), DecidedBy(1));
+    mq_open(Text, OPEN, MODE, takes(Queue));
+    mq_unlink(Text);
+    mq_timedsend(Fd, reads_buffer(2), L, N, takes(Timespec));
+    mq_timedreceive(Fd, writes_buffer(2), L, fills(Int), takes(Timespec));
+    mq_notify(Fd, takes(SignalEvent));
+    mq_getsetattr(Fd, takes(Queue), fills(Queue));
+
+    // The system as a whole.
+    uname(fills(Identity));
+    sysinfo(fills(System));
+    getrandom(writes_buffer(1), L, Named(Of::Random));
+    sethostname(reads_buffer(1), N);
+    setdomainname(reads_buffer(1), N);
+    syslog(N, writes_buffer(2), N);
+    reboot(N, N, N, Text);
+    vhangup();
+    iopl(N);
+    ioperm(L, L, N);
+    init_module(reads_buffer(1), L, Text);
+    finit_module(Fd, Text, N);
+    delete_module(Text, N);
+    kexec_load(Address, L, Input(Many(KernelSegment, 1)), L);
+    kexec_file_load(Fd, Fd, L, reads_buffer(2), L);
+    perf_event_open(writes(136), N, N, Fd, L);
+    bpf(N, writes_buffer(2), N);
+
+    // These are only ever refused.
+    rseq(Address, N, N, Address);
+    map_shadow_stack(Address, L, N);
+    uprobe();
+    uretprobe();
+
+    // x86-64 kernels reserve these numbers, and answer that they have no such calls.
+    uselib();
+    _sysctl();
+    create_module();
+    get_kernel_syms();
+    query_module();
+    nfsservctl();
+    getpmsg();
+    putpmsg();
+    afs_syscall();
+    tuxcall();
+    security();
+    vserver();
+    lookup_dcookie();
+    epoll_ctl_old();
+    epoll_wait_old();
+};
