@@ -1,6 +1,8 @@
 //! The host's `cpuid`, less the features that mirrored code cannot use.
 
-use std::arch::x86_64::__cpuid_count;
+use std::arch::asm;
+use std::arch::x86_64::{__cpuid_count, CpuidResult};
+use std::cell::Cell;
 
 use super::extended;
 use crate::guest::x86::model::{Model, XSAVE_COMPONENTS};
@@ -19,12 +21,40 @@ pub(crate) fn is_amd() -> bool {
     matches!(&__cpuid_count(0, 0).ebx.to_le_bytes(), b"Auth" | b"Hygo")
 }
 
+/// The number of the processor that runs this thread, which Linux keeps as a segment's limit.
+fn processor() -> u32 {
+    const SELECTOR: u32 = 0x7b;
+    let mut number = 0;
+    // SAFETY: the instruction only reads a descriptor.
+    unsafe { asm!("lsl {:e}, {:e}", inout(reg) number, in(reg) SELECTOR, options(nomem, nostack)) };
+    number
+}
+
+/// Under a hypervisor each `cpuid` takes microseconds, and the C library's start-up asks the same few questions dozens of
+/// times. Answers can differ between processors.
+fn ask_host(leaf: u32, subleaf: u32) -> CpuidResult {
+    type Remembered = Cell<Option<([u32; 3], CpuidResult)>>;
+    thread_local!(static RECENT: [Remembered; 8] = const { [const { Cell::new(None) }; _] });
+    // Where a leaf takes no subleaf, programs leave what they like in its place.
+    let has_subleaves = !matches!(leaf, 0..=2 | 0x8000_0000..=0x8000_0008);
+    let question = [leaf, if has_subleaves { subleaf } else { 0 }, processor()];
+    RECENT.with(|recent| {
+        let slot = &recent[leaf.wrapping_add(question[1]) as usize % recent.len()];
+        if let Some((_, answer)) = slot.get().filter(|(asked, _)| *asked == question) {
+            return answer;
+        }
+        let answer = __cpuid_count(leaf, subleaf);
+        slot.set((processor() == question[2]).then_some((question, answer)));
+        answer
+    })
+}
+
 /// What `cpuid` gives a mirrored guest, as `eax`, `ebx`, `ecx` and `edx`.
 ///
 /// Hidden are features that branch by themselves (transactions, enclaves, shadow stacks, user interrupts), state that
 /// is not saved (MPX, AMX), and encodings that the decoder may not know (APX, AVX10 and whatever comes later).
 pub(crate) fn mirrored(leaf: u32, subleaf: u32) -> [u32; 4] {
-    let host = __cpuid_count(leaf, subleaf);
+    let host = ask_host(leaf, subleaf);
     let [eax, ebx, ecx, edx] = [host.eax, host.ebx, host.ecx, host.edx];
     match (leaf, subleaf) {
         // SGX, HLE, RTM and MPX; shadow stacks; user interrupts, indirect branch tracking and AMX.
