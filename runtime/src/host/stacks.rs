@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::own::{self, HUGE_PAGE};
 use super::{Outcome, Sysno, lock, system_call};
@@ -13,6 +14,13 @@ const SIGNAL_STACK: u64 = 64 << 10;
 /// The starts of stacks that nothing uses.
 pub static SPARE: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
+static MAPPED: AtomicU64 = AtomicU64::new(0);
+
+/// Whether the guest has had many threads at once.
+pub fn are_many() -> bool {
+    MAPPED.load(Ordering::Relaxed) > 64
+}
+
 /// From the bottom: a guard page, the main stack and the signal stack.
 pub struct Stacks(u64);
 
@@ -21,6 +29,7 @@ impl Stacks {
         let mut spare = lock(&SPARE);
         if spare.is_empty() {
             let start = own::map(HUGE_PAGE, false)?;
+            MAPPED.fetch_add(HUGE_PAGE / SIZE, Ordering::Relaxed);
             spare.extend((start..start + HUGE_PAGE).step_by(SIZE as usize));
             // A stack needs only a few pages of a huge one.
             // SAFETY: advice changes no contents.

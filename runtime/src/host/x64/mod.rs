@@ -6,7 +6,7 @@ mod storage;
 
 pub use context::{FaultDetails, SignalContext, signal_action};
 pub use entry::{clone_onto, copy_checked, exit_thread, interruptible_call, switch_stack};
-pub use storage::ThreadStorage;
+pub use storage::{ThreadStorage, is_single_threaded};
 
 /// Says what this machine lacks, if weft cannot run on it.
 pub fn missing_feature() -> Option<&'static str> {

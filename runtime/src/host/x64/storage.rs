@@ -22,6 +22,12 @@ unsafe extern "C" {
     static mut __libc_single_threaded: c_char;
 }
 
+/// Whether no second thread has ever been started, by weft or by the C library.
+pub fn is_single_threaded() -> bool {
+    // SAFETY: it changes only while there is one thread.
+    unsafe { __libc_single_threaded != 0 }
+}
+
 /// The initial bytes of every thread-local variable, ending at the thread pointer.
 fn template() -> &'static [u8] {
     unsafe extern "C" fn add_module(module: *mut libc::dl_phdr_info, _: usize, template: *mut c_void) -> c_int {
