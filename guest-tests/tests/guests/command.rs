@@ -142,9 +142,12 @@ fn no_extra_signal_state(pair: Pair) {
 
 fn no_extra_mapping(pair: Pair) {
     compare_surroundings(pair, "mappings", |translated, native| {
-        // The dynamic loader's name depends on the ISA, and so does whether there is a vDSO.
+        // The dynamic loader's name depends on the ISA, and so do the kernel's pages beside the vDSO.
         let names = |outcome: &Outcome| -> BTreeSet<String> {
-            let lines = outcome.output.lines().filter(|name| !name.starts_with("ld-linux") && !name.starts_with("[v"));
+            let lines = outcome
+                .output
+                .lines()
+                .filter(|name| !name.starts_with("ld-linux") && (!name.starts_with("[v") || *name == "[vdso]"));
             lines.map(str::to_owned).collect()
         };
         assert_eq!(names(translated), names(native), "{translated}");

@@ -4,18 +4,19 @@ use std::ffi::CStr;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytemuck::{Pod, Zeroable};
-use libc::{AT_HWCAP, AT_HWCAP2, PROT_EXEC, PROT_READ, PROT_WRITE, SIGBUS, SIGILL, SIGSEGV, SIGTRAP};
-use weft_translator::address::PAGE_SIZE;
+use bytemuck::{Pod, Zeroable, cast_slice};
+use libc::{AT_HWCAP, AT_HWCAP2, SIGBUS, SIGILL, SIGSEGV, SIGTRAP};
+use syscalls::aarch64::Sysno::{clock_getres, clock_gettime, gettimeofday, rt_sigreturn};
 use weft_translator::guest::Guest;
 use weft_translator::guest::aarch64::state::{self, SP, TPIDR_EL0, X0, X8, X29, X30};
 use weft_translator::guest::aarch64::{Aarch64, features};
 use weft_translator::{Cpu, GuestAddress, Trap};
 
 use super::Abi;
+use super::vdso::Library;
 use crate::elf::Isa;
-use crate::host::{Errno, FaultDetails, Outcome, Sysno, system_call};
-use crate::linux::memory::{Memory, pages};
+use crate::host::{Errno, FaultDetails, Outcome};
+use crate::linux::memory::Memory;
 use crate::linux::signal::{self, AlternateStack, Delivery, Fault, Info, Restored, SA_RESTORER};
 use crate::linux::syscall::table::Request;
 use crate::linux::{Thread, syscall, user};
@@ -57,8 +58,52 @@ const AT_MINSIGSTKSZ: u64 = 51;
 const AT_HWCAP3: u64 = 29;
 const AT_HWCAP4: u64 = 30;
 
-/// `nop; mov x8, #139; svc #0`. Unwinders know a signal frame by the last two, and look one instruction back.
-const RETURN_CODE: [u32; 3] = [0xd503_201f, 0xd280_1168, 0xd400_0001];
+const SVC: u32 = 0xd400_0001;
+const RET: u32 = 0xd65f_03c0;
+
+/// `mov x8, #number`.
+const fn choose_call(number: syscalls::aarch64::Sysno) -> u32 {
+    0xd280_0008 | (number.id() as u32) << 5
+}
+
+/// The counter is the monotonic clock in nanoseconds, so that clock is read without leaving translated code.
+const READ_CLOCK: [u32; 13] = [
+    0x7100_041f, // cmp w0, #CLOCK_MONOTONIC
+    0x5400_0121, // b.ne to the system call
+    0xd53b_e042, // mrs x2, cntvct_el0
+    0xd299_4003, // mov x3, #1_000_000_000, in two halves
+    0xf2a7_7343,
+    0x9ac3_0844, // udiv x4, x2, x3
+    0x9b03_8882, // msub x2, x4, x3, x2
+    0xa900_0824, // stp x4, x2, [x1]
+    0xd280_0000, // mov x0, #0
+    RET,
+    choose_call(clock_gettime),
+    SVC,
+    RET,
+];
+const _: () = assert!(features::COUNTER_FREQUENCY == 1_000_000_000);
+
+/// Maps the vDSO, and returns where it is and where its code for returning from a handler is.
+fn map_vdso(memory: &mut Memory) -> Outcome<(u64, u64)> {
+    let library = Library {
+        isa: Isa::Aarch64,
+        machine: goblin::elf::header::EM_AARCH64,
+        name: "linux-vdso.so.1",
+        version: "LINUX_2.6.39",
+        functions: &[
+            ("__kernel_clock_gettime", cast_slice(&READ_CLOCK)),
+            ("__kernel_gettimeofday", cast_slice(&const { [choose_call(gettimeofday), SVC, RET] })),
+            ("__kernel_clock_getres", cast_slice(&const { [choose_call(clock_getres), SVC, RET] })),
+            ("__kernel_rt_sigreturn", cast_slice(&const { [choose_call(rt_sigreturn), SVC] })),
+        ],
+        leaves: 3,
+        // The caller's frame is at `sp`, and the return address in `x30`.
+        entry_rules: (&[4, 0x78, 30], &[0x0c, 31, 0]),
+    };
+    library.map(memory).map(|start| (start, start + library.offset(library.leaves)))
+}
+
 /// Where handlers return to.
 static RETURN_ADDRESS: AtomicU64 = AtomicU64::new(0);
 
@@ -83,6 +128,9 @@ impl Abi for Arm64 {
 
     fn describe_machine(&self, auxiliary: &mut Vec<[u64; 2]>, memory: &mut Memory) -> Outcome<()> {
         auxiliary.retain(|pair| ![libc::AT_SYSINFO_EHDR, AT_HWCAP3, AT_HWCAP4].contains(&pair[0]));
+        let (vdso, return_address) = map_vdso(memory)?;
+        RETURN_ADDRESS.store(return_address, Ordering::Relaxed);
+        auxiliary.insert(0, [libc::AT_SYSINFO_EHDR, vdso]);
         for [key, value] in auxiliary {
             match *key {
                 AT_HWCAP => *value = features::HWCAP,
@@ -91,17 +139,6 @@ impl Abi for Arm64 {
                 _ => {}
             }
         }
-        let flags = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS) as u64;
-        // SAFETY: the mapping is new, and the code fits it.
-        let page = unsafe {
-            let page = system_call(Sysno::mmap, [0, PAGE_SIZE, (PROT_READ | PROT_WRITE) as u64, flags, u64::MAX])?;
-            *(page as *mut [u32; 3]) = RETURN_CODE;
-            system_call(Sysno::mprotect, [page, PAGE_SIZE, PROT_READ as u64])?;
-            page
-        };
-        memory.set_protection(pages(page, PAGE_SIZE), PROT_EXEC);
-        memory.vdso = Some(page);
-        RETURN_ADDRESS.store(page + 4, Ordering::Relaxed);
         Ok(())
     }
 
