@@ -21,6 +21,12 @@ static void look_at_parent(void)
     expect_link(link, "/renamed");
 }
 
+static void read_maps_with_no_room_for_files(void)
+{
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0});
+    _exit(read(open("/proc/self/maps", O_RDONLY), &(char){0}, 1) != 1);
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 1) {
@@ -42,6 +48,7 @@ int main(int argc, char **argv)
     EXPECT(!unlink("renamed"), "unlink: %m");
     expect_link("/proc/thread-self/exe", "/renamed (deleted)");
     close(last);
+    EXPECT(in_child(read_maps_with_no_room_for_files) == 0, "the child failed");
     EXPECT(open("/proc/self/maps", O_RDONLY) == last, "opening maps as the last descriptor: %m");
     return verdict();
 }

@@ -45,6 +45,29 @@ static OPAQUE pid_t make_child(int round, char *page)
     return child;
 }
 
+static volatile pid_t victim;
+
+static void *end_victim(void *unused)
+{
+    while (!victim)
+        usleep(100);
+    kill(victim, SIGTERM);
+    return NULL;
+}
+
+/* A signal ends a child of vfork, at any point in its work. */
+static OPAQUE void end_busy_child(char *page)
+{
+    victim = 0;
+    pthread_t thread = start_thread(end_victim, 0);
+    if (vfork() == 0)
+        for (unsigned value = victim = getpid();; value++)
+            rewrite_and_call(page, value, 1);
+    int status = wait_status(victim);
+    EXPECT(status == SIGTERM, "a child of vfork ended with status %#x", status);
+    pthread_join(thread, NULL);
+}
+
 static void *make_children(void *unused)
 {
     char *page = map_pages(NULL, 1, RWX);
@@ -63,6 +86,9 @@ int main(int argc, char **argv)
     share = (chosen_size(argc, argv, 15) + PARENTS - 1) / PARENTS;
     if (!share)
         return STATUS;
+    char *page = map_pages(NULL, 1, RWX);
+    for (int round = 0; round < 5 + share / 20; round++)
+        end_busy_child(page);
     pthread_t parents[PARENTS], others[] = {start_thread(disturb, 0), start_thread(disturb, 1)};
     for (int index = 0; index < PARENTS; index++)
         parents[index] = start_thread(make_children, 0);

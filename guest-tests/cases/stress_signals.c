@@ -43,7 +43,7 @@ static void *work(void *argument)
     for (double sum = 0, steps = 1; !bad && self->fired + next->sent < share; steps++) {
         if (self->armed == self->fired) {
             self->armed++;
-            timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 1000 + next_random(&noise)}, NULL);
+            timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 1000 + next_random(&noise) / 4}, NULL);
         }
         if (next->sent - next->received < MOST_QUEUED && next_random(&noise) % 8 == 0)
             next->sent += !pthread_sigqueue(next->thread, SIGRTMIN, (union sigval){.sival_int = next->sent});

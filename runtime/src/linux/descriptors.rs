@@ -92,8 +92,13 @@ impl Hidden {
 
     /// Takes over a descriptor that is already out of the way.
     pub fn adopt(&self, role: Role, descriptor: RawFd) {
-        set_close_on_exec(descriptor, true);
-        close(self.0[role as usize].swap(descriptor, Ordering::Relaxed));
+        if descriptor != NONE {
+            set_close_on_exec(descriptor, true);
+        }
+        match self.0[role as usize].swap(descriptor, Ordering::Relaxed) {
+            NONE => {}
+            old => close(old),
+        }
     }
 
     /// Frees a number that the guest wants for itself.

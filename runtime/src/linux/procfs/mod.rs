@@ -5,7 +5,7 @@ mod maps;
 
 use std::ffi::{CStr, CString};
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{Read, Seek, Write};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, IntoRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -135,6 +135,11 @@ pub fn opened(process: &Process, special: Special, descriptor: u64, flags: i32) 
         }
         _ => return Ok(file.into_raw_fd() as u64),
     };
+    // To write more would raise SIGXFSZ, which is worse than showing weft.
+    if contents.len() as u64 > process::soft_limit(libc::RLIMIT_FSIZE) {
+        file.rewind().map_err(errno)?;
+        return Ok(file.into_raw_fd() as u64);
+    }
     // The number may be the last that is free.
     drop(file);
     sealed_file(flags, &contents).map(|file| file.into_raw_fd() as u64)
@@ -148,7 +153,7 @@ fn sealed_file(open_flags: i32, contents: &[u8]) -> Outcome<File> {
     unsafe {
         let mut file =
             File::from_raw_fd(system_call(Sysno::memfd_create, [address_of(c"proc"), flags.into()])? as RawFd);
-        file.write_all(contents).and_then(|()| std::io::Seek::rewind(&mut file)).map_err(errno)?;
+        file.write_all(contents).and_then(|()| file.rewind()).map_err(errno)?;
         system_call(Sysno::fcntl, [file.as_raw_fd() as u64, libc::F_ADD_SEALS as u64, seals as u64])?;
         Ok(file)
     }

@@ -1,7 +1,5 @@
 //! What the guest has asked to happen for each signal, and the host action that stands for it.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use bytemuck::{Pod, Zeroable};
 
 use super::{FAULT_SIGNALS, LAST, NEVER_BLOCKED, SA_RESTORER, SET_SIZE, UNBLOCKABLE, bit};
@@ -24,13 +22,6 @@ const KNOWN_FLAGS: u64 = (libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_NODEFER
     | KERNEL_FLAGS
     | SA_RESTORER
     | SA_EXPOSE_TAGBITS;
-
-/// The signals besides the faults whose default action weft takes itself, as it has reports to finish first.
-static TAKEN_OVER: AtomicU64 = AtomicU64::new(0);
-
-pub(super) fn is_taken_over(signal: i32) -> bool {
-    TAKEN_OVER.load(Ordering::Relaxed) & bit(signal) != 0
-}
 
 impl Action {
     pub fn is_ignored(&self) -> bool {
@@ -56,17 +47,21 @@ pub(super) fn exchange_host_action(signal: i32, new: Option<&Action>) -> Outcome
 
 /// The guest's actions. One that it has never set is whatever the process inherited.
 #[derive(Clone)]
-pub struct Actions([Option<Action>; LAST as usize]);
+pub struct Actions {
+    known: [Option<Action>; LAST as usize],
+    /// The signals whose default action weft takes itself, as it has something to finish first.
+    taken_over: u64,
+}
 
 impl Default for Actions {
     fn default() -> Self {
-        Self([None; _])
+        Self { known: [None; _], taken_over: 0 }
     }
 }
 
 impl Actions {
     pub fn get(&self, signal: i32) -> Outcome<Action> {
-        let known = self.0.get((signal as usize).wrapping_sub(1)).ok_or(Errno::EINVAL)?;
+        let known = self.known.get((signal as usize).wrapping_sub(1)).ok_or(Errno::EINVAL)?;
         known.map_or_else(|| exchange_host_action(signal, None), Ok)
     }
 
@@ -76,7 +71,7 @@ impl Actions {
         let is_needed = if action.is_ignored() {
             matches!(signal, libc::SIGSEGV | libc::SIGBUS)
         } else {
-            FAULT_SIGNALS.contains(&signal) || (1..=LAST).contains(&signal) && is_taken_over(signal)
+            (1..=LAST).contains(&signal) && self.is_taken_over(signal)
         };
         let host_action = match action.is_handled() {
             true => host::signal_action(action.flags & KERNEL_FLAGS),
@@ -84,7 +79,7 @@ impl Actions {
             false => action,
         };
         let inherited = exchange_host_action(signal, Some(&host_action))?;
-        Ok(self.0[signal as usize - 1].replace(action).unwrap_or(inherited))
+        Ok(self.known[signal as usize - 1].replace(action).unwrap_or(inherited))
     }
 
     /// Installs weft's handler for the signals that instructions cause, and keeps the guest's view of them.
@@ -99,24 +94,36 @@ impl Actions {
         if std::process::id() != 1 {
             let others =
                 [SIGCHLD, SIGCONT, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH].into_iter().chain(FAULT_SIGNALS);
-            TAKEN_OVER.store(!others.fold(UNBLOCKABLE, |set, signal| set | bit(signal)), Ordering::Relaxed);
-            self.take_over((1..=LAST).filter(|&signal| is_taken_over(signal)));
+            let spared = others.fold(UNBLOCKABLE, |set, signal| set | bit(signal));
+            self.take_over((1..=LAST).filter(|&signal| spared & bit(signal) == 0));
         }
+    }
+
+    /// Does the same for the signals that usually end a process. One that shares its memory with another, as after
+    /// `vfork`, must not end while it holds a lock of weft's.
+    pub fn take_over_usual_endings(&mut self) {
+        self.take_over([libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGPIPE, libc::SIGTERM]);
     }
 
     fn take_over(&mut self, signals: impl IntoIterator<Item = i32>) {
         for signal in signals {
-            let inherited = self.set(signal, Action::default()).unwrap_or_default();
-            if inherited.is_ignored() {
+            self.taken_over |= bit(signal);
+            let known = self.known[signal as usize - 1];
+            let inherited = self.set(signal, known.unwrap_or_default()).unwrap_or_default();
+            if known.is_none() && inherited.is_ignored() {
                 let _ = self.set(signal, inherited);
             }
         }
     }
 
+    pub(super) fn is_taken_over(&self, signal: i32) -> bool {
+        self.taken_over & bit(signal) != 0
+    }
+
     /// Resets every handled signal to its default action.
     pub fn clear_handlers(&mut self) {
         for signal in 1..=LAST {
-            if self.0[signal as usize - 1].is_some_and(|action| action.is_handled()) {
+            if self.known[signal as usize - 1].is_some_and(|action| action.is_handled()) {
                 let _ = self.set(signal, Action::default());
             }
         }
@@ -124,7 +131,7 @@ impl Actions {
 
     /// Whether the guest handles any signal that an instruction causes, and so can see its registers at a fault.
     pub fn handles_faults(&self) -> bool {
-        FAULT_SIGNALS.iter().any(|&signal| self.0[signal as usize - 1].is_some_and(|action| action.is_handled()))
+        FAULT_SIGNALS.iter().any(|&signal| self.known[signal as usize - 1].is_some_and(|action| action.is_handled()))
     }
 
     /// The signals that the guest ignores and the host does not.

@@ -5,7 +5,7 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use libc::{SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, SIGSEGV};
 use weft_translator::Trap;
 
-use super::actions::{exchange_host_action, is_taken_over};
+use super::actions::exchange_host_action;
 use super::{
     Action, AlternateStack, FROZEN, Fault, Info, NEVER_BLOCKED, SET_SIZE, SS_AUTODISARM, UNBLOCKABLE, bit,
     change_host_mask,
@@ -199,7 +199,7 @@ impl Thread {
                 self.deliver_fault(Fault::unwritable_frame(), None, masks);
             }
         } else if action.is_ignored() {
-        } else if FROZEN & bit(info.number) == 0 || is_taken_over(info.number) {
+        } else if lock(&self.signals.actions).is_taken_over(info.number) {
             self.die(info);
         } else {
             // The guest gave up its handler while the signal was on its way.

@@ -86,6 +86,9 @@ impl Request {
         if self.arguments.flags & CLONE_CLEAR_SIGHAND != 0 {
             lock(&child.signals.actions).clear_handlers();
         }
+        if self.has(CLONE_VM) && !self.has(CLONE_SIGHAND) {
+            lock(&child.signals.actions).take_over_usual_endings();
+        }
         child.set_mask(mask);
     }
 }
