@@ -219,8 +219,9 @@ CPYTHON_MODULES = """signal subprocess threading os posix faulthandler ctypes mm
 
 
 def _cpython_command(module: str, guest: Guest) -> list[str]:
-    # The first opens network connections, and the second sets the system's clock.
-    ignored = ["-i", "TestSendfile", "-i", "test_clock_settime"]
+    # The first opens network connections, the second sets the system's clock, and the third runs only where OpenGL
+    # happens to be installed.
+    ignored = ["-i", "TestSendfile", "-i", "test_clock_settime", "-i", "Test_OpenGL_libs"]
     return [str(guest.root / "usr/bin/python3"), "-u", "-B", "-m", "test", "-v", *ignored, f"test_{module}"]
 
 
