@@ -10,11 +10,13 @@ pub mod cpu;
 mod engine;
 pub mod guest;
 pub mod host;
+pub mod instrument;
 pub mod interp;
 mod jit;
 mod mirror;
 pub mod module;
 pub mod opt;
+pub mod sandbox;
 
 pub use address::{GuestAddress, HostAddress};
 pub use cpu::{Cpu, Trap};

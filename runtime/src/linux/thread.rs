@@ -107,6 +107,7 @@ impl Thread {
                     Some(Ok(()) | Err(Errno::ERESTARTSYS)) => {}
                     _ => self.raise(self.fetch_fault(address), None),
                 },
+                Stop::Observed | Stop::Guard => {}
                 Stop::Stepped => self.raise(Fault::single_step(self.vcpu.cpu.pc), None),
             }
         }

@@ -167,12 +167,17 @@ pub struct Block {
     /// Bit `n` is set if a guest that goes on from the block's `n`th instruction overwrites the flags unread. A fault
     /// there need not leave them exact. Only the optimizer can tell, and only before it forwards their reads.
     pub unread_flags: u128,
+    /// Whether its last op is the lifting loop's own jump to the next instruction.
+    pub(crate) is_cut: bool,
+    /// Whether it calls an observer, and so must not be joined to the end of another block.
+    pub(crate) calls_out: bool,
     pool: Vec<u128>,
 }
 
 impl Block {
     pub(super) fn reset(&mut self, start: GuestAddress, float_rules: FloatRules) {
         (self.start, self.end, self.float_rules, self.unread_flags) = (start, start, float_rules, 0);
+        (self.is_cut, self.calls_out) = (false, false);
         self.ops.clear();
         self.pool.clear();
     }

@@ -117,6 +117,13 @@ impl<'a> Builder<'a> {
         block.ops[marker..].iter().map(Op::effects).fold(Effects::PURE, Effects::and)
     }
 
+    /// Ends the block before the instruction at `next`.
+    pub(crate) fn cut(&self, next: GuestAddress) {
+        self.jump(next);
+        let mut block = self.block.borrow_mut();
+        (block.end, block.is_cut) = (next, true);
+    }
+
     /// Forgets all but the first `length` ops.
     pub(crate) fn truncate(&self, length: usize) {
         self.block.borrow_mut().ops.truncate(length);

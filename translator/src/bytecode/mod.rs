@@ -34,7 +34,7 @@ pub use block::{Block, FloatRules, Int, Op, REGISTERS, Value, Vector};
 pub use builder::Builder;
 pub use parameter::{
     Address, Argument, AtomicOperation, Carry, Condition, Conversion, Kind, Negate, Polynomial, Rounding,
-    SHA1_CONSTANTS, option,
+    SHA1_CONSTANTS, option, x87_operand,
 };
 pub use table::{Effects, Opcode, Row};
 pub use types::{Class, Type, TypeSet};

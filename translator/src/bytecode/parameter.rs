@@ -281,6 +281,21 @@ choice! {
 /// What each stage of `sha1_rounds` adds to every word.
 pub const SHA1_CONSTANTS: [u32; 4] = [0x5a82_7999, 0x6ed9_eba1, 0x8f1b_bcdc, 0xca62_c1d6];
 
+/// The size of the memory operand of the x87 instruction that an `x87_access` op names, and whether it is stored.
+pub fn x87_operand(encoding: u16) -> Option<(u8, bool)> {
+    Some(match (encoding >> 8, encoding >> 3 & 7) {
+        (0xde, _) | (0xd9, 5) | (0xdf, 0) => (2, false),
+        (0xd8 | 0xda, _) | (0xd9 | 0xdb, 0) => (4, false),
+        (0xdc, _) | (0xdd, 0) | (0xdf, 5) => (8, false),
+        (0xdb, 5) | (0xdf, 4) => (10, false),
+        (0xd9 | 0xdd, 7) | (0xdf, 1..=3) => (2, true),
+        (0xd9, 2 | 3) | (0xdb, 1..=3) => (4, true),
+        (0xdd, 1..=3) | (0xdf, 7) => (8, true),
+        (0xdb, 7) | (0xdf, 6) => (10, true),
+        _ => return None,
+    })
+}
+
 /// Bits for the parameters named `options` and `relations`.
 pub mod option {
     /// Lanes are signed.
@@ -324,13 +339,30 @@ pub struct Address {
     /// A load acquires and a store releases, and neither is ever removed. A store followed by a load still needs a
     /// `fence` to stay in order.
     pub ordered: bool,
+    /// The sum counts from the host's address of the running processor, and has no base. Only a sandbox makes these.
+    pub local: bool,
 }
 
 impl Address {
     /// The address `base`.
     #[inline]
     pub const fn at(base: Int) -> Self {
-        Self { base, index: Int::ZERO, shift: 0, offset: 0, wrap32: false, aligned: false, ordered: false }
+        Self {
+            base,
+            index: Int::ZERO,
+            shift: 0,
+            offset: 0,
+            wrap32: false,
+            aligned: false,
+            ordered: false,
+            local: false,
+        }
+    }
+
+    /// The place `index + offset` bytes after the running processor.
+    #[inline]
+    pub(crate) const fn local(index: Int, offset: i64) -> Self {
+        Self { index, offset, local: true, ..Self::at(Int::ZERO) }
     }
 
     /// A fixed address.
@@ -356,15 +388,27 @@ impl Address {
     pub fn store_in(self, op: &mut Op) {
         debug_assert!(self.shift < 4);
         (op.operands[0], op.operands[1], op.immediate) = (self.base.0, self.index.0, self.offset as u64);
-        op.modifier =
-            self.shift | u8::from(self.wrap32) << 2 | u8::from(self.aligned) << 3 | u8::from(self.ordered) << 4;
+        op.modifier = self.shift
+            | u8::from(self.wrap32) << 2
+            | u8::from(self.aligned) << 3
+            | u8::from(self.ordered) << 4
+            | u8::from(self.local) << 5;
     }
 
     #[inline]
     pub(super) fn decode(op: &Op) -> Self {
         let bit = |number: u8| op.modifier >> number & 1 != 0;
         let (base, index, offset) = (Int(op.operands[0]), Int(op.operands[1]), op.immediate as i64);
-        Self { base, index, shift: op.modifier & 3, offset, wrap32: bit(2), aligned: bit(3), ordered: bit(4) }
+        Self {
+            base,
+            index,
+            shift: op.modifier & 3,
+            offset,
+            wrap32: bit(2),
+            aligned: bit(3),
+            ordered: bit(4),
+            local: bit(5),
+        }
     }
 }
 

@@ -87,7 +87,12 @@ impl Block {
             out.write_str(separator)?;
             write_number(out, address.offset)?;
         }
-        let marks = [(address.wrap32, " wrap32"), (address.aligned, " aligned"), (address.ordered, " ordered")];
+        let marks = [
+            (address.wrap32, " wrap32"),
+            (address.aligned, " aligned"),
+            (address.ordered, " ordered"),
+            (address.local, " local"),
+        ];
         marks.iter().filter(|(present, _)| *present).try_for_each(|(_, mark)| out.write_str(mark))?;
         out.write_str("]")
     }

@@ -100,7 +100,10 @@ impl Op {
             X87GetImage | X87SetImage => small < 10,
             MmxGet | MmxSet => small < 8,
             X87 | X87Flags => self.immediate & !0x73f == 0xd8c0,
-            X87Access => self.immediate & !0x738 == 0xd800 && (2..=10).contains(&small),
+            X87Access => {
+                self.immediate & !0x738 == 0xd800
+                    && super::x87_operand(self.immediate as u16).is_some_and(|(bytes, _)| bytes == self.modifier)
+            }
             ProbeStore => (1..=4096).contains(&self.immediate),
             Call => self.operands[0].is_constant(),
             CallIndirect => self.operands[1].is_constant(),

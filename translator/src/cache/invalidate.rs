@@ -75,7 +75,6 @@ impl Cache {
         self.pages.clear();
         self.page_blocks.clear();
         (self.stubs, self.literals, self.stubs_owed) = (0..0, 0..0, 0);
-        self.generation += 1;
         self.stats.flushes += 1;
         self.record(|_| Event::Flushed);
     }

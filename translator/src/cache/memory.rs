@@ -1,7 +1,9 @@
-//! The executable memory of the cache: one mapping, handed out by a bump pointer and patched atomically.
+//! The executable memory of the cache, handed out by a bump pointer and patched atomically.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::atomic::{AtomicU16, AtomicU64, Ordering};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
@@ -22,6 +24,8 @@ pub(crate) struct CodeMemory {
     mapping: MmapRaw,
     /// Aligned to a huge page, so that the tables and the first blocks cost one page fault.
     base: *mut u8,
+    /// The same code, writable, if it is not writable where it runs.
+    alias: Option<MmapRaw>,
     size: u32,
     used: u32,
     counters_offset: usize,
@@ -33,7 +37,7 @@ unsafe impl Send for CodeMemory {}
 
 impl CodeMemory {
     /// Reserves `size` bytes, which take up memory only when they are used.
-    pub fn new(size: u32, executable: bool) -> io::Result<Self> {
+    pub fn new(size: u32) -> io::Result<Self> {
         let counter_pairs = (size as usize / BYTES_PER_BLOCK).min(Entry::MAX_BLOCKS) + 1;
         let mapping = MmapRaw::from(
             MmapOptions::new()
@@ -41,15 +45,46 @@ impl CodeMemory {
                 .no_reserve_swap()
                 .map_anon()?,
         );
-        let everything = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
-        // SAFETY: the range is the mapping that was just made.
+        let base = mapping.as_mut_ptr().map_addr(|address| address.next_multiple_of(HUGE_PAGE));
+        Ok(Self {
+            mapping,
+            base,
+            alias: None,
+            size,
+            used: 0,
+            counters_offset: Self::counters_offset(size),
+            counter_pairs,
+        })
+    }
+
+    /// Makes this the cache of a whole process: in huge pages, and private so that `fork` copies it.
+    pub fn dedicate(&mut self, executable: bool) -> io::Result<()> {
+        let (mapping, everything) = (&self.mapping, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC);
+        // SAFETY: the range is this mapping.
         if executable && unsafe { libc::mprotect(mapping.as_mut_ptr().cast(), mapping.len(), everything) } != 0 {
             return Err(io::Error::last_os_error());
         }
         // Huge pages only save time, so a kernel without them is no error.
-        let _ = mapping.advise_range(Advice::HugePage, 0, Self::counters_offset(size) + HUGE_PAGE - PAGE_SIZE as usize);
-        let base = mapping.as_mut_ptr().map_addr(|address| address.next_multiple_of(HUGE_PAGE));
-        Ok(Self { mapping, base, size, used: 0, counters_offset: Self::counters_offset(size), counter_pairs })
+        let _ = mapping.advise_range(Advice::HugePage, 0, self.counters_offset + HUGE_PAGE - PAGE_SIZE as usize);
+        Ok(())
+    }
+
+    /// Makes the memory from the page at `start` on executable and read-only, and maps it again elsewhere for writing.
+    pub fn split(&mut self, start: Offset) -> io::Result<()> {
+        let checked = |failed: bool| if failed { Err(io::Error::last_os_error()) } else { Ok(()) };
+        // SAFETY: the name is a C string.
+        let descriptor = unsafe { libc::memfd_create(c"weft-code".as_ptr(), libc::MFD_CLOEXEC) };
+        checked(descriptor < 0)?;
+        // SAFETY: the descriptor is new.
+        let file = unsafe { File::from_raw_fd(descriptor) };
+        file.set_len(self.size.into())?;
+        self.alias = Some(MmapRaw::map_raw(&file)?);
+        let (place, length) = (self.base.wrapping_add(start as usize).cast(), (self.size - start) as usize);
+        let (protection, flags) = (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_SHARED | libc::MAP_FIXED);
+        // SAFETY: the range is in this mapping, and nothing is there yet.
+        checked(
+            unsafe { libc::mmap(place, length, protection, flags, file.as_raw_fd(), start.into()) } == libc::MAP_FAILED,
+        )
     }
 
     /// Unmaps the room for code beyond `size`, and returns all the addresses that have been given up.
@@ -116,6 +151,12 @@ impl CodeMemory {
         self.base.wrapping_add(offset as usize)
     }
 
+    /// Where code is written.
+    fn writable(&self, offset: Offset, bytes: usize) -> *mut u8 {
+        let pointer = self.pointer(offset, bytes);
+        self.alias.as_ref().map_or(pointer, |alias| alias.as_mut_ptr().wrapping_add(offset as usize))
+    }
+
     pub fn bytes(&self, range: Range<Offset>) -> &[u8] {
         // SAFETY: `pointer` checks the range, and generated code writes only to the probe tables, never to code.
         unsafe { std::slice::from_raw_parts(self.pointer(range.start, range.len()), range.len()) }
@@ -124,13 +165,13 @@ impl CodeMemory {
     /// Writes bytes that no thread can be running.
     pub fn write(&mut self, offset: Offset, bytes: &[u8]) {
         // SAFETY: `pointer` checks the range.
-        unsafe { self.pointer(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+        unsafe { self.writable(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
     }
 
     /// Changes four bytes of code that threads may be running, with one store.
     pub fn patch(&mut self, offset: Offset, value: u32) {
         // SAFETY: `pointer` checks the range, and the emitter has placed it where a store is atomic.
-        unsafe { crate::host::x64::store_code_word(self.pointer(offset, 4), value) }
+        unsafe { crate::host::x64::store_code_word(self.writable(offset, 4), value) }
     }
 
     /// A run of aligned words that generated code reads and writes too.

@@ -91,7 +91,7 @@ pub(crate) struct Layout {
 pub(crate) struct Gates {
     /// Leaves the cache, from an exit stub.
     pub leave: HostAddress,
-    /// Searches the look-up table after a probe of each table went wrong.
+    /// Searches the look-up table after a probe of each table went wrong. It is zero for a table that is not used.
     pub misses: [HostAddress; EntryKind::PROBED.len()],
 }
 
@@ -131,7 +131,6 @@ pub(crate) struct Cache {
     /// Exits with no stub yet. Unlinking cannot fail, so their room is set aside.
     stubs_owed: usize,
     stub_code: Assembler,
-    generation: u64,
     pub stats: Stats,
     /// What the owner has yet to be told, if it wants to know.
     pub journal: Option<Vec<Event<'static>>>,
@@ -141,8 +140,13 @@ impl Cache {
     const FIRST_BLOCK: usize = EntryKind::PROBED.len() * PROBE_BYTES + ROUTINE_BYTES;
 
     /// Makes a cache with room for `size` bytes of blocks. It is of no use until [`Self::install_routines`].
-    pub fn new(size: u32, medium: Medium) -> io::Result<Self> {
-        let mut memory = CodeMemory::new(size + Self::FIRST_BLOCK as u32, medium.executable)?;
+    pub fn new(size: u32, medium: Medium, is_confined: bool) -> io::Result<Self> {
+        let mut memory = CodeMemory::new(size + Self::FIRST_BLOCK as u32)?;
+        match (is_confined, medium.executable) {
+            (true, true) => memory.split((Self::FIRST_BLOCK - ROUTINE_BYTES) as Offset)?,
+            (true, false) => {}
+            (false, executable) => memory.dedicate(executable)?,
+        }
         memory.allocate(Self::FIRST_BLOCK);
         Ok(Self {
             memory,
@@ -161,7 +165,6 @@ impl Cache {
             literals: 0..0,
             stubs_owed: 0,
             stub_code: Assembler::default(),
-            generation: 0,
             stats: Stats::default(),
             journal: None,
         })
@@ -184,7 +187,7 @@ impl Cache {
     }
 
     fn reset_probes(&mut self) {
-        for (table, miss) in self.gates.misses.into_iter().enumerate() {
+        for (table, miss) in self.gates.misses.into_iter().enumerate().filter(|(_, miss)| miss.0 != 0) {
             self.memory.fill((table * PROBE_BYTES) as Offset, PROBE_SLOTS, miss.0);
         }
     }
@@ -230,11 +233,6 @@ impl Cache {
     /// Two counters that a block's code can reach. They are far from any code, as a store near code is slow.
     pub fn counters(&self, id: BlockId) -> &[AtomicU16; 2] {
         &self.memory.counters()[id.index()]
-    }
-
-    /// Changes whenever code is freed.
-    pub fn generation(&self) -> u64 {
-        self.generation
     }
 
     pub fn lookup(&self, pc: GuestAddress, kind: EntryKind) -> Option<Entry> {

@@ -1,5 +1,6 @@
 //! The dispatch loop: finds or translates the next block, links the exit that asked for it, and enters the cache.
 
+use std::ptr::NonNull;
 use std::sync::atomic::{Ordering, fence};
 use std::time::Instant;
 
@@ -7,8 +8,10 @@ use bumpalo::Bump;
 
 use super::event::Cause;
 use super::vcpu::{CHECK_BUDGET, exit};
-use super::{Engine, Fetcher, GuestCode, Recovered, Shared, Stop, Translator, Truncated, Vcpu};
-use crate::cache::{Action, Cache, Draft, DraftEntry, Entry, EntryKind, ExitId};
+use super::{Engine, Fetcher, GuestCode, Recovered, Shared, Source, Stop, Translator, Truncated, Vcpu};
+use crate::cache::{Action, Cache, Draft, DraftEntry, Entry, EntryKind, ExitId, lookup};
+use crate::instrument::call_out::announce;
+use crate::instrument::{APPROACH, Observer, Probes};
 use crate::{GuestAddress, HostAddress, Trap};
 
 /// How a thread wants to arrive at its next instruction, and the exit to link if there is one.
@@ -36,17 +39,86 @@ impl<M: GuestCode> Translator<M> {
     /// `vcpu` must be attached to this translator and bound to this thread. The guest runs in this address space and
     /// can change any of it, and the caller must pass the signals that its faults raise to [`Vcpu::fault`].
     pub unsafe fn run(&self, vcpu: &mut Vcpu) -> Stop {
-        let mut arrival = Arrival::by(EntryKind::Jump);
-        let mut shared = self.lock().0;
+        // SAFETY: the caller's promises are the same.
+        unsafe { self.run_observed(vcpu, &mut ()) }
+    }
+
+    /// As [`Self::run`], for a guest whose probes call `observer`.
+    ///
+    /// # Safety
+    /// As for `run`. If the translator is confined, `vcpu` need not be bound and must be a sandbox's, and the guest
+    /// reaches only what that sandbox and `observer` allow.
+    #[inline]
+    pub unsafe fn run_observed(&self, vcpu: &mut Vcpu, observer: &mut dyn Observer) -> Stop {
+        // SAFETY: the caller's promises are the same.
+        watch(vcpu, observer, |vcpu| unsafe { self.resume(vcpu) })
+    }
+
+    /// As [`Self::run_observed`], for one instruction or one part of a repeated one.
+    ///
+    /// # Safety
+    /// As for `run_observed`.
+    pub unsafe fn step(&self, vcpu: &mut Vcpu, observer: &mut dyn Observer) -> Stop {
+        // SAFETY: the caller's promises are the same.
+        watch(vcpu, observer, |vcpu| unsafe { self.dispatch(vcpu, true, false) })
+    }
+
+    /// Enters code that is there already without the lock, which threads that stop often would fight over.
+    #[inline]
+    unsafe fn resume(&self, vcpu: &mut Vcpu) -> Stop {
+        let is_plain = vcpu.announced.is_none()
+            && vcpu.interrupt_flag().load(Ordering::Relaxed) == 0
+            && !vcpu.traps_each_instruction();
+        // SAFETY: the thread is inside when it searches.
+        let entry = (is_plain && vcpu.go_inside())
+            .then(|| unsafe { lookup::search(self.layout.lookup_root, vcpu.cpu.pc, EntryKind::Jump) });
+        let has_entered = match entry.flatten() {
+            // SAFETY: this is a block's body, and the thread is inside.
+            Some(entry) => match unsafe { enter(vcpu, self.layout.base + entry.body().into(), false) } {
+                Some(stop) => return stop,
+                None => true,
+            },
+            None => false,
+        };
+        // SAFETY: the caller's promises are those of `run`.
+        unsafe { self.dispatch(vcpu, false, has_entered) }
+    }
+
+    /// The dispatch loop, for a thread that `has_left` the cache just now or is yet to enter it.
+    #[inline(never)]
+    unsafe fn dispatch(&self, vcpu: &mut Vcpu, is_single: bool, mut has_left: bool) -> Stop {
+        let (mut arrival, mut stepping, mut is_step) = (Arrival::by(EntryKind::Jump), false, false);
         loop {
+            let mut shared = self.lock().0;
+            vcpu.inside.store(0, Ordering::Relaxed);
+            if std::mem::take(&mut has_left) {
+                arrival = match shared.depart(vcpu, is_step) {
+                    Ok(arrival) => arrival,
+                    Err(Stop::Stepped) if !stepping => Arrival::by(EntryKind::Jump),
+                    Err(stop) => return stop,
+                };
+            }
             if vcpu.interrupt_flag().load(Ordering::Relaxed) != 0 {
                 return Stop::Interrupted;
             }
-            let stepping = (vcpu.landmarks.is_stepping)(&vcpu.cpu);
-            if stepping {
+            let (pc, is_announced) = (vcpu.cpu.pc, vcpu.announced == Some(vcpu.cpu.pc));
+            stepping = is_single || vcpu.traps_each_instruction();
+            is_step = stepping || is_announced;
+            if is_step {
                 arrival = Arrival::by(EntryKind::Step);
+                let probes = shared.memory.probes(pc);
+                if probes.any(Probes::FUNCTION) || probes.any(Probes::CALLS) && !is_announced {
+                    drop(shared);
+                    match call_for_step(vcpu, probes) {
+                        Some(Stop::Stepped) if !stepping => arrival = Arrival::by(EntryKind::Jump),
+                        Some(stop) => return stop,
+                        None => {}
+                    }
+                    continue;
+                }
+                vcpu.cpu.ints[APPROACH] = 0;
             }
-            let code = match shared.arrive(vcpu.cpu.pc, arrival) {
+            let code = match shared.arrive(pc, arrival) {
                 Ok(code) => code,
                 Err(NoBlock::Fetch(address)) => return Stop::Fetch(address),
                 Err(NoBlock::Flushing) => {
@@ -54,31 +126,68 @@ impl<M: GuestCode> Translator<M> {
                     if !shared.finish_flush() {
                         drop(shared);
                         std::thread::yield_now();
-                        shared = self.lock().0;
                     }
                     continue;
                 }
             };
             shared.report_changes();
-            if std::mem::replace(&mut vcpu.generation, shared.cache.generation()) != vcpu.generation {
+            if std::mem::replace(&mut vcpu.generation, shared.epoch.load(Ordering::Relaxed)) != vcpu.generation {
                 vcpu.jit.forget_returns();
             }
+            vcpu.announced = None;
             vcpu.inside.store(1, Ordering::Relaxed);
             drop(shared);
             // SAFETY: `code` is a block's body, and `inside` keeps it from being freed.
-            unsafe { (vcpu.landmarks.enter)(vcpu, code) };
-            if vcpu.exit == exit::SYSTEM_CALL {
-                vcpu.inside.store(0, Ordering::Release);
-                return Stop::Trap(Trap::SystemCall);
+            if let Some(stop) = unsafe { enter(vcpu, code, is_step) } {
+                return stop;
             }
-            shared = self.lock().0;
-            vcpu.inside.store(0, Ordering::Relaxed);
-            arrival = match shared.depart(vcpu, stepping) {
-                Ok(arrival) => arrival,
-                Err(stop) => return stop,
-            };
+            has_left = true;
         }
     }
+}
+
+/// Makes `observer` the one that `vcpu` calls during `run`.
+#[inline(always)]
+fn watch(vcpu: &mut Vcpu, observer: &mut dyn Observer, run: impl FnOnce(&mut Vcpu) -> Stop) -> Stop {
+    // SAFETY: this changes only the lifetime, and the pointer is gone before the borrow ends.
+    let observer = unsafe { std::mem::transmute::<NonNull<dyn Observer + '_>, NonNull<dyn Observer>>(observer.into()) };
+    let outer = (vcpu.watcher.0.replace(observer), vcpu.host_stack, vcpu.is_in_step);
+    let stop = run(vcpu);
+    (vcpu.watcher.0, vcpu.host_stack, vcpu.is_in_step) = outer;
+    stop
+}
+
+/// Calls the observer for a single step, whose code does not. It gives `None` if the instruction is now to run.
+fn call_for_step(vcpu: &mut Vcpu, probes: Probes) -> Option<Stop> {
+    // SAFETY: `watch` has set the observer, and nothing else is using it.
+    let observer = unsafe { vcpu.watcher.0?.as_mut() };
+    if probes.any(Probes::FUNCTION) {
+        vcpu.announced = None;
+        return Some(if observer.function(vcpu) { Stop::Stepped } else { Stop::Observed });
+    }
+    if !announce(vcpu, observer) {
+        return Some(Stop::Observed);
+    }
+    vcpu.announced = Some(vcpu.cpu.pc);
+    None
+}
+
+/// Runs cached code, and gives the stop if that needs nothing of the cache.
+///
+/// # Safety
+/// `code` must be a block's body, and the thread must be inside.
+#[inline(always)]
+unsafe fn enter(vcpu: &mut Vcpu, code: HostAddress, is_step: bool) -> Option<Stop> {
+    vcpu.is_in_step = is_step;
+    // SAFETY: the caller vouches for `code`.
+    unsafe { (vcpu.landmarks.enter)(vcpu, code) };
+    let stop = match vcpu.exit {
+        exit::SYSTEM_CALL => Stop::Trap(Trap::SystemCall),
+        exit::OBSERVED => Stop::Observed,
+        _ => return None,
+    };
+    vcpu.inside.store(0, Ordering::Release);
+    Some(stop)
 }
 
 impl<M: GuestCode> Shared<M> {
@@ -122,10 +231,15 @@ impl<M: GuestCode> Shared<M> {
     fn translate(&mut self, pc: GuestAddress, kind: EntryKind) -> Result<Entry, NoBlock> {
         let started = self.config.time_translation.then(Instant::now);
         let (engine, mut fetcher, cache, arena, draft) = self.begin();
-        let source = fetcher.fetch(pc);
-        let end = pc + source.bytes.len() as u64;
+        let source = Source { is_step: kind == EntryKind::Step, ..fetcher.fetch(pc) };
+        let (end, is_fleeting) = (pc + source.bytes.len() as u64, source.is_step && source.volatile);
         engine.translate(source, kind, cache, arena, draft).map_err(|Truncated| NoBlock::Fetch(end))?;
-        self.commit(pc, kind, false, started)
+        let entry = self.commit(pc, kind, false, started)?;
+        // A step need not compare its bytes if it runs only once.
+        if is_fleeting {
+            self.cache.invalidate_block(entry.block(), Cause::CodeChanged);
+        }
+        Ok(entry)
     }
 
     /// Lets the engine replace the block at `pc`.
@@ -157,6 +271,7 @@ impl<M: GuestCode> Shared<M> {
             log::debug!("the code cache is full");
             self.draft.code.finish();
             self.flushing = true;
+            self.epoch.fetch_add(1, Ordering::SeqCst);
             self.cache.invalidate_all(Cause::CacheFull);
             return Err(NoBlock::Flushing);
         };
@@ -179,6 +294,7 @@ impl<M: GuestCode> Shared<M> {
         if empty {
             self.cache.reset();
             self.flushing = false;
+            self.epoch.fetch_add(1, Ordering::SeqCst);
         }
         empty
     }
@@ -212,7 +328,7 @@ impl<M: GuestCode> Shared<M> {
         let recovered = self.engine.recover(self.cache.block(id).pc, self.cache.map(id), offset, vcpu);
         match (vcpu.exit, recovered) {
             (exit::SIGNAL, Recovered::Finished) | (_, Recovered::TrapFlag) if stepping => Err(Stop::Stepped),
-            (_, Recovered::Trap(trap)) => Err(Stop::Trap(trap)),
+            (_, Recovered::Raised(stop)) => Err(stop),
             (exit::SIGNAL, _) => Err(Stop::Interrupted),
             (_, Recovered::Step | Recovered::TrapFlag) => Ok(Arrival::by(EntryKind::Step)),
             _ => Err(Stop::Fault),

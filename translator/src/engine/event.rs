@@ -69,7 +69,7 @@ pub struct Translation<'a> {
     /// Whether it is hot code, compiled again together with the blocks that it leads to.
     pub is_region: bool,
     /// The instruction set.
-    pub guest: &'static dyn Guest,
+    pub guest: &'a dyn Guest,
     /// Its optimized bytecode, if the engine lifts: one block, or those of a region.
     pub bytecode: &'a [Block],
     /// Where its host code is.

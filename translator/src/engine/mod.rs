@@ -9,8 +9,8 @@ pub(crate) mod vcpu;
 
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU8, AtomicU32};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bumpalo::Bump;
 pub(crate) use front::FrontEnd;
@@ -21,9 +21,10 @@ pub use vcpu::Vcpu;
 
 use self::event::{Cause, Event, Route};
 use crate::bytecode::Block;
-use crate::cache::{BlockId, Cache, Draft, EntryKind, Medium};
+use crate::cache::{BlockId, Cache, Draft, EntryKind, Layout, Medium};
 use crate::guest::Guest;
 use crate::guest::x86::model::{Missing, Model};
+use crate::instrument::Probes;
 use crate::interp::{self, Dispatch, Interp};
 use crate::jit::{Jit, Tiering};
 use crate::mirror::Mirror;
@@ -47,6 +48,14 @@ pub trait GuestCode {
     fn guest_at(&self, _address: GuestAddress) -> Option<&'static dyn Guest> {
         None
     }
+
+    /// What to add to the instruction at `pc`. The owner must invalidate `pc` and the byte before it if this changes.
+    fn probes(&self, _pc: GuestAddress) -> Probes {
+        Probes::NONE
+    }
+
+    /// Is told which of the fetched bytes a bytecode engine has used.
+    fn lifted(&self, _bytes: Range<GuestAddress>) {}
 
     /// Says that volatile code on `page` runs often. Returns whether it is no longer volatile.
     fn stabilize(&mut self, page: GuestAddress) -> bool;
@@ -80,8 +89,13 @@ pub enum Stop {
     Fault,
     /// The next instruction needs the byte at this address, which is not executable.
     Fetch(GuestAddress),
-    /// One instruction ran, and the guest has asked for a trap after each.
+    /// One instruction ran, and the guest or [`Translator::step`] has asked for a stop after it.
     Stepped,
+    /// The [`Observer`](crate::instrument::Observer) ended the run.
+    Observed,
+    /// The next instruction must run as a single step: its basic block needs more fuel than is left, or it has an access
+    /// that a sandbox's fast paths refused.
+    Guard,
 }
 
 /// Which engine runs the guest.
@@ -141,6 +155,8 @@ pub(crate) struct Source<'a> {
     pub volatile: bool,
     /// Whether the flags must be exact at a fault.
     pub precise: bool,
+    /// Whether it is for a single step.
+    pub is_step: bool,
     pub guest: &'static dyn Guest,
     pub memory: &'a dyn GuestCode,
 }
@@ -154,6 +170,10 @@ pub(crate) struct Fetcher<'a> {
 }
 
 impl Fetcher<'_> {
+    pub fn memory(&self) -> &dyn GuestCode {
+        self.memory
+    }
+
     pub fn fetch(&mut self, pc: GuestAddress) -> Source<'_> {
         let Fetched { length, volatile } = self.memory.fetch(pc, self.buffer);
         Source {
@@ -161,6 +181,7 @@ impl Fetcher<'_> {
             bytes: &self.buffer[..length],
             volatile,
             precise: self.precise,
+            is_step: false,
             guest: self.memory.guest_at(pc).unwrap_or(self.guest),
             memory: self.memory,
         }
@@ -229,8 +250,8 @@ pub(crate) enum Recovered {
     TrapFlag,
     /// It might come from a short cut in the translation, so the instruction must run again as a single step.
     Step,
-    /// There was no signal: the instruction raised this trap itself.
-    Trap(Trap),
+    /// There was no signal: the instruction stopped the guest itself.
+    Raised(Stop),
 }
 
 /// A stretch of a shared routine that has checked for an interrupt and not yet acted on the answer.
@@ -262,10 +283,26 @@ pub(crate) struct Landmarks {
     pub owns_extended_state: bool,
 }
 
+impl Landmarks {
+    /// Those of a processor that belongs to no translator yet.
+    pub const NONE: Self = Self {
+        enter: |_, _| {},
+        enter_routine: HostAddress(0),
+        is_stepping: |_| false,
+        blocks: HostAddress(0)..HostAddress(0),
+        subroutines: HostAddress(0)..HostAddress(0),
+        windows: SmallVec::new_const(),
+        leave_after_signal: HostAddress(0),
+        polls: true,
+        owns_extended_state: false,
+    };
+}
+
 /// Runs the threads of one guest address space on one shared code cache.
 pub struct Translator<M> {
     shared: Mutex<Shared<M>>,
     landmarks: Landmarks,
+    layout: Layout,
 }
 
 struct Shared<M> {
@@ -281,6 +318,8 @@ struct Shared<M> {
     flushing: bool,
     /// How many blocks [`GuestCode::has_room`] has allowed.
     allowed_blocks: usize,
+    /// Changes when a flush starts, and when it ends. Threads read it without the lock.
+    epoch: Arc<AtomicU64>,
     /// See [`Locked::set_precise_faults`].
     precise: bool,
 }
@@ -301,15 +340,31 @@ pub(crate) const MAX_SOURCE: usize = 1024;
 impl<M: GuestCode> Translator<M> {
     /// Sets up an engine and an empty cache. Fails if the host will not map the cache.
     pub fn new(config: Config, memory: M) -> io::Result<Self> {
+        Self::with(config, memory, false)
+    }
+
+    /// As [`Self::new`], for processors that each live in a [`Sandbox`](crate::sandbox::Sandbox). No mapping of its code is
+    /// both writable and executable, and the child of a `fork` must not use it. `memory` must give no volatile code.
+    pub fn confined(config: Config, memory: M) -> io::Result<Self> {
+        assert!(config.engine != EngineKind::Mirror, "only bytecode can be confined");
+        Self::with(config, memory, true)
+    }
+
+    fn with(config: Config, memory: M, is_confined: bool) -> io::Result<Self> {
         assert!(Config::CACHE_SIZES.contains(&config.cache_size), "the cache size is out of range");
-        let medium = if let EngineKind::Interp(_) = config.engine { interp::MEDIUM } else { Medium::HOST_CODE };
-        let mut cache = Cache::new(config.cache_size, medium)?;
+        let medium = match config.engine {
+            EngineKind::Mirror => Medium::HOST_CODE,
+            EngineKind::Interp(_) => interp::MEDIUM,
+            EngineKind::Jit(_) => crate::host::x64::backend::MEDIUM,
+        };
+        let mut cache = Cache::new(config.cache_size, medium, is_confined)?;
         cache.journal = config.report_blocks.then(Vec::new);
         let (engine, landmarks) = match config.engine {
             EngineKind::Mirror => Mirror::install(&mut cache, &config),
-            EngineKind::Interp(dispatch) => Interp::install(&mut cache, &config, dispatch),
-            EngineKind::Jit(tiering) => Jit::install(&mut cache, &config, tiering),
+            EngineKind::Interp(dispatch) => Interp::install(&mut cache, &config, dispatch, is_confined),
+            EngineKind::Jit(tiering) => Jit::install(&mut cache, &config, tiering, is_confined),
         };
+        let layout = cache.layout();
         let shared = Shared {
             memory,
             config,
@@ -321,14 +376,22 @@ impl<M: GuestCode> Translator<M> {
             threads: Vec::new(),
             flushing: false,
             allowed_blocks: BLOCKS_PER_ALLOWANCE,
+            epoch: Arc::default(),
             precise: true,
         };
-        Ok(Self { shared: Mutex::new(shared), landmarks })
+        Ok(Self { shared: Mutex::new(shared), landmarks, layout })
     }
 
     /// A processor with its registers at their initial values.
     pub fn new_vcpu(&self) -> Vcpu {
-        Vcpu::new(self.landmarks.clone())
+        let mut vcpu = Vcpu::unattached();
+        self.adopt(&mut vcpu);
+        vcpu
+    }
+
+    /// Makes `vcpu` one of this translator's, with the registers that it has. It is then still to be attached.
+    pub fn adopt(&self, vcpu: &mut Vcpu) {
+        (vcpu.landmarks, vcpu.epoch, vcpu.generation) = (self.landmarks.clone(), self.lock().0.epoch.clone(), u64::MAX);
     }
 
     /// Keeps every thread from translating, so that the guest's memory and its translations change together.

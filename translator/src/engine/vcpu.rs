@@ -1,13 +1,15 @@
 //! One guest thread as the engines see it: its registers, and the words that generated code shares with Rust.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
-use super::Landmarks;
+use super::{Landmarks, Stop};
 use crate::host::x64::backend::JitState;
 use crate::host::x64::escape::Escape;
 use crate::host::x64::extended::ExtendedState;
 use crate::host::x64::thread::{self, HostRegisters};
-use crate::{Cpu, HostAddress, Trap};
+use crate::instrument::call_out::Watcher;
+use crate::{Cpu, GuestAddress, HostAddress};
 
 /// Values of [`Vcpu::exit`] that are not the id of an exit.
 pub(crate) mod exit {
@@ -23,6 +25,8 @@ pub(crate) mod exit {
     pub const SIGNAL: u32 = 0xffff_fff2;
     /// As `SIGNAL`, and the instruction there caused it.
     pub const FAULT: u32 = 0xffff_fff3;
+    /// The observer ended the run, and the registers are exact.
+    pub const OBSERVED: u32 = 0xffff_fff4;
 }
 
 /// Where generated code finds the fields of a [`Vcpu`], from the base of `gs`.
@@ -59,7 +63,7 @@ pub struct Vcpu {
     pub cpu: Cpu,
     /// See [`Self::set_stack_limit`].
     stack_limit: u64,
-    interrupt: AtomicU32,
+    pub(crate) interrupt: AtomicU32,
     /// Whether the thread may be running a block, or still needs the cache to learn where it stopped.
     pub(crate) inside: AtomicU32,
     /// Why the thread last left the cache.
@@ -67,13 +71,20 @@ pub struct Vcpu {
     pub(crate) check_budget: u32,
     /// The target of a jump that has no register to spare.
     next: HostAddress,
-    host_stack: u64,
+    pub(crate) host_stack: u64,
     host_fs: u64,
     pub(crate) host: HostRegisters,
-    /// The trap that goes with [`exit::FAULT`], if no signal did.
-    pub(crate) raised: Option<Trap>,
-    /// The [`Cache::generation`](crate::cache::Cache::generation) that the thread last ran in.
+    /// The stop that goes with [`exit::FAULT`], if no signal did.
+    pub(crate) raised: Option<Stop>,
+    /// The value of `epoch` when the thread last entered the cache with the lock.
     pub(crate) generation: u64,
+    pub(crate) epoch: Arc<AtomicU64>,
+    pub(crate) watcher: Watcher,
+    /// Whether the block that is running is a single step.
+    pub(crate) is_in_step: bool,
+    /// An instruction that the observer has been told of and that has not completed. A run that starts there does not
+    /// tell it again.
+    pub announced: Option<GuestAddress>,
     pub(crate) jit: JitState,
     pub(crate) landmarks: Landmarks,
     /// The floating-point and vector registers, for an engine that leaves the whole of the host's to the guest.
@@ -81,7 +92,7 @@ pub struct Vcpu {
 }
 
 impl Vcpu {
-    pub(crate) fn new(landmarks: Landmarks) -> Self {
+    pub(crate) fn unattached() -> Self {
         Self {
             cpu: Cpu::default(),
             stack_limit: 0,
@@ -94,16 +105,48 @@ impl Vcpu {
             host_fs: 0,
             host: HostRegisters::default(),
             raised: None,
-            generation: 0,
+            generation: u64::MAX,
+            epoch: Arc::default(),
+            watcher: Watcher::default(),
+            is_in_step: false,
+            announced: None,
             jit: JitState::default(),
-            landmarks,
+            landmarks: Landmarks::NONE,
             extended: ExtendedState::default(),
         }
     }
 
     /// A new processor with the same guest registers, as a new thread starts with.
     pub fn duplicate(&self) -> Self {
-        Self { cpu: self.cpu.clone(), extended: self.extended.clone(), ..Self::new(self.landmarks.clone()) }
+        let (landmarks, epoch) = (self.landmarks.clone(), self.epoch.clone());
+        Self { cpu: self.cpu.clone(), extended: self.extended.clone(), landmarks, epoch, ..Self::unattached() }
+    }
+
+    /// Keeps the cache from being reset, without the lock. It fails if a flush has begun since the thread last had that.
+    #[inline]
+    pub(crate) fn go_inside(&self) -> bool {
+        self.inside.swap(1, Ordering::SeqCst);
+        let is_current = self.epoch.load(Ordering::SeqCst) == self.generation;
+        if !is_current {
+            self.inside.store(0, Ordering::Release);
+        }
+        is_current
+    }
+
+    /// Forgets the calls that have not returned, as is best before the owner starts a new one.
+    #[inline]
+    pub fn forget_returns(&mut self) {
+        self.jit.forget_returns();
+    }
+
+    /// Whether the guest has asked for a trap after each instruction.
+    pub fn traps_each_instruction(&self) -> bool {
+        (self.landmarks.is_stepping)(&self.cpu)
+    }
+
+    /// Whether the host's code at `pc` is a translation that this processor may be running.
+    pub fn runs_code_at(&self, pc: HostAddress) -> bool {
+        self.landmarks.blocks.contains(&pc) || self.landmarks.subroutines.contains(&pc)
     }
 
     /// Makes the calling thread the one that runs this processor.
@@ -127,15 +170,13 @@ impl Vcpu {
         if self.landmarks.owns_extended_state { self.extended = state } else { state.to_cpu(&mut self.cpu) }
     }
 
-    /// The registers, the interrupt flag and the budget for byte checks.
-    pub(crate) fn parts(&mut self) -> (&mut Cpu, &AtomicU32, &mut u32) {
-        (&mut self.cpu, &self.interrupt, &mut self.check_budget)
-    }
-
     /// Makes the word at [`offsets::POLL`] equal to `limit` while the thread is not interrupted, and above every address
     /// while it is. One comparison with a stack pointer then tests for both.
     pub(crate) fn set_stack_limit(&mut self, limit: u64) {
-        self.stack_limit = limit << 16;
+        // The poll's load spans two fields, so it would have to wait for a store to this one.
+        if self.stack_limit != limit << 16 {
+            self.stack_limit = limit << 16;
+        }
     }
 
     /// Nonzero from [`Self::interrupt`] until the owner clears it. The guest does not run meanwhile.

@@ -6,6 +6,7 @@ mod tests;
 pub mod x86;
 
 use crate::bytecode::{Block, Builder, Class, Effects, FloatRules};
+use crate::instrument::Probes;
 use crate::{Cpu, GuestAddress, Trap};
 
 /// Why an instruction was not lifted.
@@ -38,6 +39,12 @@ pub trait Guest: Sync + std::fmt::Debug {
     /// A function that tells whether the guest has asked for a trap after each instruction.
     fn single_step_test(&self) -> fn(&Cpu) -> bool {
         |_| false
+    }
+
+    /// Whether an instruction that accesses memory and branches to itself is a string instruction, which ends in time
+    /// and counts as one.
+    fn repeats_instructions(&self) -> bool {
+        false
     }
 
     /// The name of a register of the [`Cpu`], if this guest uses it.
@@ -86,7 +93,19 @@ pub fn lift_block(
     limits: Limits,
     block: &mut Block,
 ) -> Result<(), Truncated> {
-    guest.lift(Lifting { bytes, start, limits, builder: Builder::new(block, start, guest.float_rules()) })?;
+    lift_probed(guest, bytes, start, limits, &mut |_| Probes::NONE, block)
+}
+
+/// As [`lift_block`], and ends the block where the `probes` of its instructions need that.
+pub(crate) fn lift_probed(
+    guest: &dyn Guest,
+    bytes: &[u8],
+    start: GuestAddress,
+    limits: Limits,
+    probes: &mut dyn FnMut(GuestAddress) -> Probes,
+    block: &mut Block,
+) -> Result<(), Truncated> {
+    guest.lift(Lifting { bytes, start, limits, probes, builder: Builder::new(block, start, guest.float_rules()) })?;
     debug_assert_eq!(block.verify(), Ok(()), "in\n{}", block.display(Some(guest)));
     Ok(())
 }
@@ -98,6 +117,7 @@ pub struct Lifting<'a> {
     /// Its address.
     pub start: GuestAddress,
     limits: Limits,
+    probes: &'a mut dyn FnMut(GuestAddress) -> Probes,
     builder: Builder<'a>,
 }
 
@@ -112,8 +132,8 @@ impl Lifting<'_> {
         self,
         mut lift: impl FnMut(&Builder<'_>, &[u8], GuestAddress) -> Result<usize, Refusal>,
     ) -> Result<(), Truncated> {
-        let Self { bytes, start, limits, builder } = self;
-        let (mut offset, mut side_exits) = (0, 0);
+        let Self { bytes, start, limits, probes, builder } = self;
+        let (mut offset, mut side_exits, mut current) = (0, 0, probes(start));
         for _ in 0..limits.instructions {
             let address = start + offset as u64;
             let marker = builder.open_instruction(address);
@@ -130,10 +150,21 @@ impl Lifting<'_> {
                     length
                 }
             };
-            offset += length;
             let effects = builder.close_instruction(marker, length);
+            // The observer sees exact state only at the start of a block, and the fuel only if nothing follows.
+            let asks = current.any(Probes::ASK) && effects.any(Effects::FAULTS);
+            if asks && offset > 0 {
+                builder.truncate(marker);
+                break;
+            }
+            offset += length;
             side_exits += usize::from(effects.any(Effects::EXITS));
-            if effects.any(Effects::ENDS)
+            if effects.any(Effects::ENDS) {
+                break;
+            }
+            current = probes(start + offset as u64);
+            if asks
+                || current.needs_own_block(effects.any(Effects::EXITS))
                 || side_exits >= limits.side_exits
                 || limits.end_at_store && effects.any(Effects::STORES)
             {
@@ -141,7 +172,7 @@ impl Lifting<'_> {
             }
         }
         if !builder.is_finished() {
-            builder.jump(start + offset as u64);
+            builder.cut(start + offset as u64);
         }
         Ok(())
     }

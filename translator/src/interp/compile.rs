@@ -11,6 +11,7 @@ use crate::GuestAddress;
 use crate::bytecode::meaning::Meaning;
 use crate::bytecode::{Block, Class, Condition, Int, Op, Opcode, Type, Value};
 use crate::cpu::FLAGS;
+use crate::instrument::insert::Unspent;
 
 type Compiled<T = ()> = Result<T, TooManyValues>;
 
@@ -21,17 +22,24 @@ pub(super) struct Compiler {
     pub cells: Vec<Cell>,
     /// The cells whose links are still to be set, and their targets.
     pub exits: Vec<(usize, GuestAddress)>,
-    /// For each guest instruction, the index of its first cell and then its distance from the block's start.
+    /// For each guest instruction, the index of its first cell with the fuel to give back above it, and then its distance
+    /// from the block's start.
     pub map: Vec<u32>,
     schedule: Schedule,
     slots: Slots,
     now: u32,
+    pc: u64,
+    unspent: Unspent,
 }
 
-/// The guest instruction that a cell belongs to, given its block's start and [`Compiler::map`].
-pub(super) fn instruction_at(start: GuestAddress, map: &[u32], cell: usize) -> GuestAddress {
-    let entry = map.as_chunks().0.iter().rfind(|[first, _]| *first as usize <= cell);
-    start + entry.map_or(0, |&[_, distance]| distance as i32 as u64)
+const UNSPENT_SHIFT: u32 = 24;
+
+/// The guest instruction that a cell belongs to and the fuel to give back there, given its block's start and
+/// [`Compiler::map`].
+pub(super) fn instruction_at(start: GuestAddress, map: &[u32], cell: usize) -> (GuestAddress, u64) {
+    let entry = map.as_chunks().0.iter().rfind(|[first, _]| (first % (1 << UNSPENT_SHIFT)) as usize <= cell);
+    let [first, distance] = entry.copied().unwrap_or_default();
+    (start + distance as i32 as u64, (first >> UNSPENT_SHIFT).into())
 }
 
 fn comparison(exit: &Op) -> Op {
@@ -58,6 +66,7 @@ impl Compiler {
         self.cells.clear();
         self.exits.clear();
         self.map.clear();
+        self.unspent = Unspent::default();
         self.schedule.plan(block);
         self.slots.reset(block.ops.len());
         for time in 0..self.schedule.order.len() {
@@ -71,9 +80,10 @@ impl Compiler {
     fn compile_op(&mut self, block: &Block, index: usize) -> Compiled {
         let Node { op, recipe, last_use, .. } = self.schedule.nodes[index];
         let [a, ..] = op.operands;
+        self.unspent.step(&op);
         let mut cell = match (op.opcode, op.register()) {
             (Opcode::Instruction, _) => {
-                self.mark(block, &op);
+                self.mark(block, op.immediate);
                 return Ok(());
             }
             (Opcode::Get, Some(FLAGS)) => Cell::of(Shape::GetFlags),
@@ -91,8 +101,14 @@ impl Compiler {
             }
             (Opcode::Leave, _) => Cell { immediate: op.immediate, ..Cell::of(Shape::Leave) },
             (Opcode::Trap, _) => {
-                self.mark(block, &op);
+                self.unspent = Unspent::default();
+                self.mark(block, op.immediate);
                 Cell { operands: [op.modifier.into(); 3], immediate: op.immediate, ..Cell::of(Shape::Trap) }
+            }
+            (Opcode::Guard, _) => self.guard(block, &op)?,
+            (Opcode::CallOut | Opcode::HostFunction, _) => {
+                self.cells.push(Cell::sum(Frame::PC, Frame::ZERO, self.pc));
+                self.compute(block, &op)?
             }
             _ if op.has_address() && op.opcode != Opcode::Prefetch => self.access(block, &op)?,
             _ => self.compute(block, &op)?,
@@ -108,9 +124,26 @@ impl Compiler {
         Ok(())
     }
 
-    /// Says that the cells from here on stop the guest at the address in `op`.
-    fn mark(&mut self, block: &Block, op: &Op) {
-        self.map.extend([self.cells.len() as u32, op.immediate.wrapping_sub(block.start.0) as u32]);
+    /// Says that the cells from here on stop the guest at `pc`.
+    fn mark(&mut self, block: &Block, pc: u64) {
+        self.pc = pc;
+        self.map.extend([
+            self.cells.len() as u32 | u32::from(self.unspent.0) << UNSPENT_SHIFT,
+            pc.wrapping_sub(block.start.0) as u32,
+        ]);
+    }
+
+    fn guard(&mut self, block: &Block, op: &Op) -> Compiled<Cell> {
+        if op.immediate != 0 {
+            self.mark(block, self.pc);
+        }
+        let (test, constant) = (comparison(op), block.int_constant(op.operands[1]));
+        let cell = constant
+            .zip(Cell::specialised(Shape::GuardImmediate, &test))
+            .map(|(immediate, cell)| Cell { immediate, ..cell });
+        let operands = if cell.is_some() { 1 } else { 2 };
+        let cell = cell.or(Cell::specialised(Shape::Guard, &test)).expect("every guard that is made has a handler");
+        self.with_operands(block, cell, &op.operands[..operands])
     }
 
     fn with_weight(&self, mut exit: Cell) -> Cell {
@@ -255,7 +288,15 @@ impl Compiler {
         };
         let cell = Cell::specialised(shape, op).expect("every access has a handler for every mode");
         let result = if shape == Shape::StoreImmediate { Frame::ZERO } else { self.slot(block, stored)? };
-        self.with_operands(block, Cell { result, operands: [mode.into(); 3], immediate, ..cell }, &op.operands[..2])
+        let mut cell = self.with_operands(
+            block,
+            Cell { result, operands: [mode.into(); 3], immediate, ..cell },
+            &op.operands[..2],
+        )?;
+        if address.local {
+            cell.operands[0] = Frame::VCPU;
+        }
+        Ok(cell)
     }
 
     fn compute(&mut self, block: &Block, op: &Op) -> Compiled<Cell> {

@@ -87,7 +87,7 @@ fn threaded<const NUMBER: usize, const DIRECT: bool>(cell: Cursor, frame: &mut F
 }
 
 // The macro needs a literal. The tables' types check it against the number of handlers.
-seq!(N in 0..846 {
+seq!(N in 0..849 {
     pub(super) static DIRECT: [Handler; kinds::HANDLERS] = [#(threaded::<N, true>,)*];
     pub(super) static INDIRECT: [Handler; kinds::HANDLERS] = [#(threaded::<N, false>,)*];
 
@@ -134,7 +134,7 @@ impl Dispatch {
 struct Run<'a> {
     cell: Cursor,
     frame: &'a mut Frame,
-    interrupt: &'a AtomicU32,
+    interrupt: *const AtomicU32,
 }
 
 unsafe extern "sysv64" fn trampoline(run: *mut Run<'_>) {
@@ -154,7 +154,8 @@ unsafe extern "sysv64" fn trampoline(run: *mut Run<'_>) {
         {
             (*cell, frame.halt) = (block, None);
         }
-        if interrupt.load(Ordering::Relaxed) != 0
+        // SAFETY: `run`'s caller vouches for the pointer.
+        if unsafe { &**interrupt }.load(Ordering::Relaxed) != 0
             && frame.halt.is_none()
             && cell.handler() != dispatch.cell(Shape::Unlinked).handler
         {
@@ -169,19 +170,24 @@ unsafe extern "sysv64" fn trampoline(run: *mut Run<'_>) {
 /// # Safety
 /// Every cell that can be reached must have been compiled for these surroundings, with its exits linked, and only
 /// blocks in a cache may be interrupted. The guest may access only memory that the caller could, and the handler of a
-/// fault must take the thread's `Escape`.
+/// fault must take the thread's `Escape`. The pointers must be valid; they are not references because an observer
+/// borrows the whole processor.
 pub(super) unsafe fn run(
     first: *const Cell,
-    cpu: &mut Cpu,
+    cpu: *mut Cpu,
     surroundings: Surroundings,
-    interrupt: &AtomicU32,
-    check_budget: &mut u32,
+    interrupt: *const AtomicU32,
+    check_budget: *mut u32,
 ) -> Halt {
-    let mut frame = Frame::new(cpu, surroundings, *check_budget);
+    // SAFETY: the caller vouches for the pointers.
+    let mut frame = unsafe { Frame::new(&*cpu, surroundings, *check_budget) };
     // SAFETY: the caller vouches for the cells, and no handler owns anything.
     let finished =
         unsafe { escape::guarded(trampoline, &mut Run { cell: Cursor::new(first), frame: &mut frame, interrupt }) };
-    frame.finish(cpu);
-    *check_budget = frame.check_budget;
+    // SAFETY: as above. No observer is using the processor now.
+    unsafe {
+        frame.finish(&mut *cpu);
+        *check_budget = frame.check_budget;
+    }
     frame.halt.filter(|_| finished).unwrap_or(Halt::Fault(frame.accessing))
 }

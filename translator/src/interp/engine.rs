@@ -3,8 +3,6 @@
 //!
 //! A block is laid out as the guest bytes to compare, if it is volatile; a header; the cells that compare; its cells.
 
-use std::ops::Range;
-
 use bumpalo::Bump;
 
 use super::cell::Cell;
@@ -16,9 +14,10 @@ use super::{Dispatch, dispatch};
 use crate::bytecode::Block;
 use crate::cache::{Action, Cache, Draft, DraftEntry, DraftExit, EntryKind, Gates, Medium};
 use crate::engine::vcpu::exit;
-use crate::engine::{Config, Engine, FrontEnd, Landmarks, Recovered, Source, Span, Truncated, Vcpu};
+use crate::engine::{Config, Engine, FrontEnd, Landmarks, Recovered, Source, Span, Stop, Truncated, Vcpu};
 use crate::guest::Limits;
 use crate::host::x64::Assembler;
+use crate::instrument::FUEL;
 use crate::opt::Passes;
 use crate::{GuestAddress, HostAddress, Trap};
 
@@ -46,28 +45,32 @@ pub(crate) struct Interp {
 }
 
 impl Interp {
-    pub fn install(cache: &mut Cache, config: &Config, dispatch: Dispatch) -> (Box<dyn Engine>, Landmarks) {
+    pub fn install(
+        cache: &mut Cache,
+        config: &Config,
+        dispatch: Dispatch,
+        is_confined: bool,
+    ) -> (Box<dyn Engine>, Landmarks) {
         // Empty slots of the probe table lead to a block that claims address zero, and leaves for it.
         let layout = cache.layout();
         let nowhere = [Header::cell(GuestAddress(0)), dispatch.cell(Shape::Leave)].map(Cell::to_bytes);
         let leave = HostAddress(dispatch.cell(Shape::Unlinked).handler as u64);
-        cache.install_routines(nowhere.as_flattened(), Gates { leave, misses: [layout.routines; _] });
+        cache.install_routines(
+            nowhere.as_flattened(),
+            Gates { leave, misses: [layout.routines, HostAddress(0), HostAddress(0)] },
+        );
 
         let float_rules = config.guest.float_rules();
-        let surroundings = Box::new(Surroundings { dispatch, float_rules, directory: Some(Directory::new(&layout)) });
+        let surroundings =
+            Box::new(Surroundings { dispatch, float_rules, directory: Some(Directory::new(&layout)), vcpu: 0 });
         let landmarks = Landmarks {
             enter,
             enter_routine: HostAddress((&raw const *surroundings).expose_provenance() as u64),
             is_stepping: config.guest.single_step_test(),
-            blocks: HostAddress(0)..HostAddress(0),
-            subroutines: Range::default(),
-            windows: Default::default(),
-            leave_after_signal: HostAddress(0),
-            polls: true,
-            owns_extended_state: false,
+            ..Landmarks::NONE
         };
         // One cell divides faster than five multiply and shift.
-        let front = FrontEnd::new(&Config { passes: config.passes.without(Passes::DIVIDE), ..*config });
+        let front = FrontEnd::new(&Config { passes: config.passes.without(Passes::DIVIDE), ..*config }, is_confined);
         let compiler = Compiler::new(dispatch);
         (Box::new(Self { front, block: Block::default(), compiler, _surroundings: surroundings }), landmarks)
     }
@@ -75,6 +78,7 @@ impl Interp {
     fn compile(&mut self, source: Source<'_>, limits: Limits) -> Result<(), Truncated> {
         self.front.lift(source, limits, &mut self.block)?;
         self.front.optimizer.optimize(&mut self.block);
+        self.front.finish(&mut self.block, source.memory, source.is_step);
         if self.compiler.compile(&self.block).is_err() {
             assert!(limits.instructions > 1, "no instruction has hundreds of values alive at once");
             return self.compile(source, Limits { instructions: limits.instructions / 2, ..limits });
@@ -127,8 +131,11 @@ impl Engine for Interp {
     }
 
     fn recover(&self, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) -> Recovered {
-        vcpu.cpu.pc = compile::instruction_at(pc, &map[1..], (offset.saturating_sub(map[0]) / CELL) as usize);
-        vcpu.raised.take().map_or(Recovered::Exact, Recovered::Trap)
+        let unspent;
+        (vcpu.cpu.pc, unspent) =
+            compile::instruction_at(pc, &map[1..], (offset.saturating_sub(map[0]) / CELL) as usize);
+        vcpu.cpu.ints[FUEL] = vcpu.cpu.ints[FUEL].wrapping_add(unspent);
+        vcpu.raised.take().map_or(Recovered::Exact, Recovered::Raised)
     }
 
     fn adopt_registers(&self, _: &mut Vcpu) {}
@@ -157,12 +164,21 @@ unsafe fn enter(vcpu: &mut Vcpu, code: HostAddress) {
     let pointer = |address: HostAddress| std::ptr::with_exposed_provenance::<Cell>(address.0 as usize);
     // SAFETY: the engine owns the box, and outlives every run.
     let mut surroundings = unsafe { *pointer(vcpu.landmarks.enter_routine).cast::<Surroundings>() };
-    if (vcpu.landmarks.is_stepping)(&vcpu.cpu) {
+    if vcpu.is_in_step {
         surroundings.directory = None;
     }
-    let (cpu, interrupt, check_budget) = vcpu.parts();
+    let whole = std::ptr::from_mut(vcpu);
+    surroundings.vcpu = whole.expose_provenance() as u64;
     // SAFETY: the cache holds complete cells and links every exit, to a stub if need be.
-    let halt = unsafe { dispatch::run(pointer(code), cpu, surroundings, interrupt, check_budget) };
+    let halt = unsafe {
+        dispatch::run(
+            pointer(code),
+            &raw mut (*whole).cpu,
+            surroundings,
+            &raw const (*whole).interrupt,
+            &raw mut (*whole).check_budget,
+        )
+    };
     let mut stop_at = |cell: *const Cell, raised| {
         (vcpu.host.pc, vcpu.raised) = (cell.addr() as u64, raised);
         exit::FAULT
@@ -172,7 +188,9 @@ unsafe fn enter(vcpu: &mut Vcpu, code: HostAddress) {
         Halt::Unlinked(exit) => exit,
         Halt::Interrupted => exit::NOT_ENTERED,
         Halt::Raise(_, Trap::SystemCall) => exit::SYSTEM_CALL,
-        Halt::Raise(cell, trap) => stop_at(cell, Some(trap)),
+        Halt::Raise(cell, trap) => stop_at(cell, Some(Stop::Trap(trap))),
+        Halt::Guard(cell) => stop_at(cell, Some(Stop::Guard)),
+        Halt::Observed => exit::OBSERVED,
         Halt::Fault(cell) => stop_at(cell, None),
     };
 }

@@ -29,6 +29,10 @@ pub(super) enum Halt {
     Raise(*const Cell, Trap),
     /// An access by this cell faulted.
     Fault(*const Cell),
+    /// This guard failed.
+    Guard(*const Cell),
+    /// The observer ended the run.
+    Observed,
 }
 
 /// What cells need to know of the world outside their block.
@@ -38,6 +42,8 @@ pub(super) struct Surroundings {
     pub float_rules: FloatRules,
     /// Without one, every indirect exit halts.
     pub directory: Option<Directory>,
+    /// The address of the running processor, if there is one.
+    pub vcpu: u64,
 }
 
 /// Which flags op the last `set` of the flags would have run. Few flags words outlive their block and are then
@@ -103,6 +109,8 @@ const _: () = assert!(size_of::<Frame>() <= Slot::MAX as usize);
 impl Frame {
     /// Zero, in either class.
     pub const ZERO: Slot = offset_of!(Self, zero) as Slot;
+    pub const PC: Slot = offset_of!(Self, cpu.pc) as Slot;
+    pub const VCPU: Slot = offset_of!(Self, surroundings.vcpu) as Slot;
     pub const FLAGS: Slot = offset_of!(Self, flags) as Slot;
     pub const UNWANTED_FLAGS: Slot = offset_of!(Self, unwanted_flags) as Slot;
 
@@ -138,7 +146,7 @@ impl Frame {
     /// Gives the registers back.
     pub fn finish(&mut self, cpu: &mut Cpu) {
         self.settle_flags();
-        if self.x87_is_loaded {
+        if std::mem::take(&mut self.x87_is_loaded) {
             x87::unload(&mut self.cpu.x87);
         }
         cpu.clone_from(&self.cpu);

@@ -13,7 +13,8 @@ use crate::bytecode::meaning::{Meaning, Parameters};
 use crate::bytecode::{Class, Effects, Op, Opcode};
 use crate::cpu::FLAGS;
 use crate::host::x64::{primitives, x87};
-use crate::{GuestAddress, Trap};
+use crate::instrument::call_out::{self, Reason};
+use crate::{GuestAddress, Trap, Vcpu};
 
 pub(super) type Body = fn(Kind, Step<'_>) -> Flow;
 
@@ -169,6 +170,23 @@ fn run_general(cell: Cursor, frame: &mut Frame) -> bool {
             Ok(0)
         }
         Opcode::Prefetch => Ok(0),
+        Opcode::CountEdge => {
+            let counter = step.frame.surroundings.vcpu as usize + crate::sandbox::EDGES + usize::from(a as u16);
+            let counter = std::ptr::with_exposed_provenance_mut::<u8>(counter);
+            // SAFETY: only a sandbox's code has this op, and any 16 bits index its map.
+            unsafe { *counter = (*counter).wrapping_add(1) };
+            Ok(0)
+        }
+        Opcode::CallOut => match observe(step.frame, Reason(parameters.immediate), operands) {
+            Some(result) => Ok(result.into()),
+            None => return false,
+        },
+        Opcode::HostFunction => {
+            if observe(step.frame, Reason::FUNCTION, operands).is_some() {
+                step.frame.halt = Some(Halt::Miss);
+            }
+            return false;
+        }
         Opcode::Fence | Opcode::LightFence => {
             fence(if opcode == Opcode::Fence { Ordering::SeqCst } else { Ordering::AcqRel });
             Ok(0)
@@ -182,6 +200,21 @@ fn run_general(cell: Cursor, frame: &mut Frame) -> bool {
         }
     };
     matches!(step.finish(row.result, result), Flow::Next(_))
+}
+
+/// Calls the observer with the frame's registers, and halts if it ends the run.
+fn observe(frame: &mut Frame, reason: Reason, operands: [u128; 3]) -> Option<u64> {
+    // SAFETY: only a run has such cells, and it keeps no reference to its processor.
+    let vcpu = unsafe { &mut *std::ptr::with_exposed_provenance_mut::<Vcpu>(frame.surroundings.vcpu as usize) };
+    frame.finish(&mut vcpu.cpu);
+    if reason == Reason::FUNCTION {
+        vcpu.cpu.ints[FLAGS] = 0;
+    }
+    // SAFETY: as above.
+    let result = unsafe { call_out::serve(vcpu, reason, |_| operands) };
+    frame.cpu.clone_from(&vcpu.cpu);
+    frame.halt = result.is_none().then_some(Halt::Observed);
+    result
 }
 
 /// The meaning of [`Opcode::Clock`].
@@ -254,6 +287,27 @@ pub(super) fn branch(kind: Kind, step: Step<'_>) -> Flow {
 pub(super) fn branch_immediate(kind: Kind, step: Step<'_>) -> Flow {
     let b = step.cell.low() as u64;
     branch_on(kind, step, b)
+}
+
+#[inline(always)]
+fn guard_on(kind: Kind, mut step: Step<'_>, b: u64) -> Flow {
+    if step.apply(kind.meaning, kind.parameters(0), [step.int(step.cell.a()).into(), b.into(), 0]) == Ok(0) {
+        return step.next();
+    }
+    step.frame.halt = Some(Halt::Guard(step.cell.pointer()));
+    Flow::Halt
+}
+
+#[inline(always)]
+pub(super) fn guard(kind: Kind, step: Step<'_>) -> Flow {
+    let b = step.int(step.cell.b());
+    guard_on(kind, step, b)
+}
+
+#[inline(always)]
+pub(super) fn guard_immediate(kind: Kind, step: Step<'_>) -> Flow {
+    let b = step.cell.immediate();
+    guard_on(kind, step, b)
 }
 
 #[inline(always)]

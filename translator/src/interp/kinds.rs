@@ -61,6 +61,9 @@ shapes! {
     Branch = handlers::branch,
     /// As `Branch`, with the low half of the immediate for `b`.
     BranchImmediate = handlers::branch_immediate,
+    /// Halts if a condition holds for `a` and `b`, or `a` and the immediate.
+    Guard = handlers::guard,
+    GuardImmediate = handlers::guard_immediate,
     Jump = handlers::jump,
     /// Goes to the guest address in `a`.
     JumpIndirect = handlers::jump_indirect,
@@ -159,6 +162,8 @@ const GROUPS: &[Group] = &[
     Group(0, MODES, &[AddressOf], &[I64], &[]),
     Group(0, &[StoreImmediate], &[Store], INTS, &[]),
     Group(0, BRANCHES, &[Compare], INTS, CONDITIONS),
+    Group(0, &[Shape::Guard], &[Compare], &[I64], &[5]),
+    Group(0, &[Shape::GuardImmediate], &[Compare], &[I64], &[3, 8]),
 ];
 
 const fn key(shape: Shape, opcode: Opcode, ty: Type, modifier: Option<u8>) -> u32 {

@@ -75,7 +75,7 @@ impl Interpreter {
     /// Runs `block` once, against the host's memory. A block with hundreds of values alive at once is unsupported.
     ///
     /// # Safety
-    /// The block must pass [`Block::verify`], and may access only memory that the caller could. If an access can
+    /// The block must pass [`Block::verify`], have no op of instrumentation, and access only memory that the caller could. If an access can
     /// fault, the handler of that signal must send the thread to [`Escape::current`].
     pub unsafe fn run_block(&mut self, block: &Block, cpu: &mut Cpu) -> Outcome {
         let compiler = &mut self.compiler;
@@ -91,14 +91,15 @@ impl Interpreter {
         }
         let first = compiler.cells.as_ptr();
         let surroundings =
-            Surroundings { dispatch: compiler.dispatch, float_rules: block.float_rules, directory: None };
+            Surroundings { dispatch: compiler.dispatch, float_rules: block.float_rules, directory: None, vcpu: 0 };
         // SAFETY: the cells are complete and every exit is linked. The caller vouches for their accesses.
         let (cell, outcome) = match unsafe { dispatch::run(first, cpu, surroundings, &AtomicU32::new(0), &mut 0) } {
             Halt::Raise(cell, trap) => (cell, Outcome::Trap(trap)),
             Halt::Fault(cell) => (cell, Outcome::Fault),
-            Halt::Leave | Halt::Miss | Halt::Unlinked(_) | Halt::Interrupted => return Outcome::Exit,
+            _ => return Outcome::Exit,
         };
-        cpu.pc = compile::instruction_at(block.start, &compiler.map, (cell.addr() - first.addr()) / size_of::<Cell>());
+        cpu.pc =
+            compile::instruction_at(block.start, &compiler.map, (cell.addr() - first.addr()) / size_of::<Cell>()).0;
         outcome
     }
 }

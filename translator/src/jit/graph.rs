@@ -140,6 +140,7 @@ impl Graph {
         let callee = last.target().filter(|&callee| last.opcode == Opcode::Call && is_near(callee, vertices));
         vertex.has_stub = callee.is_some_and(|callee| explorer.lift(callee, STUB_LIMITS, &mut vertex.stub))
             && is_dead_end(&vertex.stub)
+            && !vertex.stub.calls_out
             && vertex.stub.ops.last().is_some_and(|op| op.opcode == Opcode::JumpIndirect);
         vertex.departures = if last.opcode == Opcode::Jump { 0.0 } else { finishes };
         (vertex.runs, vertex.predecessors, vertex.incoming, vertex.body) = (counts.runs, 0, 0, 0);

@@ -55,10 +55,15 @@ pub(crate) struct Jit {
 }
 
 impl Jit {
-    pub fn install(cache: &mut Cache, config: &Config, tiering: Tiering) -> (Box<dyn Engine>, Landmarks) {
+    pub fn install(
+        cache: &mut Cache,
+        config: &Config,
+        tiering: Tiering,
+        is_confined: bool,
+    ) -> (Box<dyn Engine>, Landmarks) {
         let (backend, landmarks) = Backend::install(cache, config.guest);
         let jit = Self {
-            front: FrontEnd::new(config),
+            front: FrontEnd::new(config, is_confined),
             passes: config.passes,
             backend,
             profile: Profile { threshold: tiering.threshold.min(i16::MAX as u16) },
@@ -85,6 +90,7 @@ impl Jit {
         optimizer.prune_lifted(&mut self.block, &|_| flag::ALL);
         optimizer.simplify(&mut self.block);
         optimizer.passes = all;
+        self.front.finish(&mut self.block, source.memory, source.is_step);
         Ok(())
     }
 
@@ -155,8 +161,7 @@ impl Engine for Jit {
     }
 
     fn recover(&self, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) -> Recovered {
-        self.backend.recover(pc, &map[1..], offset, vcpu);
-        Recovered::Exact
+        self.backend.recover(pc, &map[1..], offset, vcpu).map_or(Recovered::Exact, Recovered::Raised)
     }
 
     fn adopt_registers(&self, _: &mut Vcpu) {}

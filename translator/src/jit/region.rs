@@ -79,6 +79,7 @@ impl Region {
                 .map_or(self.lookahead.need(edge.target), |node| Need::of(&blocks[node], self.needs[node]))
                 .into();
         }
+        blocks.iter_mut().for_each(|block| front.finish(block, fetcher.memory(), false));
         true
     }
 
@@ -105,6 +106,7 @@ impl Region {
                 && vertex.departures == 0.0
                 && vertex.block.ops.last().is_some_and(|op| op.opcode == Opcode::Jump)
                 && vertices[index + 1].incoming == 1
+                && !vertices[index + 1].block.calls_out
                 && self.assignments.chosen[index + 1] == homes
                 && vertex.arcs[last].count >= HOT_SHARE * vertex.runs
                 && instructions + vertices[index + 1].block.instructions().count() <= MAX_INSTRUCTIONS;

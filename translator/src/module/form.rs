@@ -178,7 +178,7 @@ impl Decoder<'_> {
         let (offset, mode) = (self.constant()? as i64, self.form.byte()?);
         require(mode < 2 * ORDERED, "an address mode has unknown bits")?;
         let [wrap32, aligned, ordered] = [WRAP32, ALIGNED, ORDERED].map(|mark| mode & mark != 0);
-        Ok(Address { base, index: scaled, shift: mode % WRAP32, offset, wrap32, aligned, ordered })
+        Ok(Address { base, index: scaled, shift: mode % WRAP32, offset, wrap32, aligned, ordered, local: false })
     }
 
     #[inline]

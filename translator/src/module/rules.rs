@@ -26,6 +26,7 @@ fn problem(op: &Op) -> Option<&'static str> {
         _ if has_choice() && !op.opcode.stable_choices().contains(&op.modifier) => {
             Some("has a choice that modules lack")
         }
+        _ if op.has_address() && op.address().local => Some("has an address mode that modules lack"),
         Opcode::Get | Opcode::Set if RESERVED_REGISTERS.contains(&(op.immediate as usize)) => {
             Some("names one of the reserved registers 44 to 46")
         }

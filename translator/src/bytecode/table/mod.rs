@@ -15,6 +15,8 @@ mod crypto;
 #[macro_use]
 mod float;
 #[macro_use]
+mod instrument;
+#[macro_use]
 mod integer;
 #[macro_use]
 mod memory;
@@ -101,6 +103,7 @@ const fn operand_classes(mut parameters: &[(&str, Kind)]) -> [Option<Class>; 3] 
 }
 
 const INTS: TypeSet = TypeSet::of(&[I8, I16, I32, I64]);
+const LONG: TypeSet = TypeSet::of(&[I64]);
 const WORDS: TypeSet = TypeSet::of(&[I32, I64]);
 const SIZES: TypeSet = TypeSet::of(&[I8, I16, I32, I64, V128]);
 const LANES: TypeSet = TypeSet::of(&[I8x16, I16x8, I32x4, I64x2]);
@@ -170,7 +173,7 @@ macro_rules! define {
     };
 }
 
-control_rows! { [integer_rows memory_rows vector_rows float_rows crypto_rows x87_rows define] }
+control_rows! { [integer_rows memory_rows vector_rows float_rows crypto_rows x87_rows instrument_rows define] }
 
 impl Opcode {
     /// What the op does besides giving a result.

@@ -94,6 +94,10 @@ impl Guest for X86 {
         FloatRules::Sse
     }
 
+    fn repeats_instructions(&self) -> bool {
+        true
+    }
+
     fn single_step_test(&self) -> fn(&Cpu) -> bool {
         |cpu| cpu.ints[state::CONTROL_FLAGS] & state::TRAP_FLAG != 0
     }
@@ -144,6 +148,10 @@ impl Guest for Processor {
 
     fn float_rules(&self) -> FloatRules {
         self.mode.float_rules()
+    }
+
+    fn repeats_instructions(&self) -> bool {
+        true
     }
 
     fn single_step_test(&self) -> fn(&Cpu) -> bool {

@@ -186,3 +186,29 @@ pub(crate) fn run(opcode: Opcode, parameters: Parameters, operand: u128, image: 
     }
     Ok(0)
 }
+
+impl X87State {
+    /// Runs a memory form on a double, with every exception masked.
+    fn transfer(&mut self, encoding: u16, mut value: f64) -> f64 {
+        const CONTROL: usize = 0;
+        const MASKS: u8 = 0x3f;
+        let control = self.0[CONTROL];
+        self.0[CONTROL] |= MASKS;
+        load(self);
+        // SAFETY: both forms access just the eight bytes of `value`.
+        let _ = unsafe { access(encoding, (&raw mut value).expose_provenance() as u64) };
+        unload(self);
+        self.0[CONTROL] = control;
+        value
+    }
+
+    /// Pushes `value` on the register stack.
+    pub fn push(&mut self, value: f64) {
+        self.transfer(0xdd00, value);
+    }
+
+    /// Pops the top of the register stack.
+    pub fn pop(&mut self) -> f64 {
+        self.transfer(0xdd18, 0.0)
+    }
+}

@@ -8,7 +8,7 @@ use crate::bytecode::{Condition, Op, Opcode, Type};
 use crate::cache::{Action, DraftEntry, EntryKind};
 use crate::engine::vcpu::offsets;
 use crate::host::x64::Branch;
-use crate::{GuestAddress, HostAddress, Trap};
+use crate::{GuestAddress, HostAddress};
 
 /// Jumps to or calls the guest address in `rax` through the probe table. Each site has its own copy, and so its own history.
 pub(super) fn probe(code: &mut super::encode::Code, table: HostAddress, calls: bool) {
@@ -135,20 +135,20 @@ impl Emitter<'_> {
         self.output.exits.push(crate::cache::DraftExit { site, target, action });
     }
 
-    fn change_homes(&mut self, from: &Homes, to: &Homes) {
+    pub fn change_homes(&mut self, from: &Homes, to: &Homes) {
         if !std::ptr::eq(from, to) {
             from.change_to(to, self.unit.unchanged, self.code);
         }
     }
 
-    fn flush_flags(&mut self, need: FlagsNeed) {
+    pub fn flush_flags(&mut self, need: FlagsNeed) {
         if let Some(word) = self.lazy_flags.filter(|_| need != FlagsNeed::Dead) {
             self.store_flags(word, need == FlagsNeed::Read);
         }
     }
 
     /// Brings the guest's state to where code outside this translation expects it, with `target` in `rax`.
-    fn depart(&mut self, need: FlagsNeed, target: Option<crate::bytecode::Value>) {
+    pub fn depart(&mut self, need: FlagsNeed, target: Option<crate::bytecode::Value>) {
         self.flush_flags(need);
         target.into_iter().for_each(|target| self.fetch(RAX, target));
         self.change_homes(self.homes, &self.unit.homes[0]);
@@ -187,17 +187,6 @@ impl Emitter<'_> {
         });
     }
 
-    /// Raises `trap` at the current instruction if the host's `condition` holds.
-    pub fn trap_if(&mut self, condition: Condition, trap: Trap) {
-        let stub = self.code.label();
-        self.code.jump_if(condition, stub);
-        self.out_of_line(stub, |this| {
-            this.locked = 0;
-            this.depart(if this.flags_matter() { FlagsNeed::Possible } else { FlagsNeed::Dead }, None);
-            this.exit(Branch::Jump, this.pc, Action::Trap(trap));
-        });
-    }
-
     /// Emits what a return lands on after a call, and goes on to the guest's `link`.
     fn land(&mut self, link: crate::bytecode::Value) {
         let link = GuestAddress(self.block.int_constant(link).unwrap_or(0));
@@ -225,7 +214,7 @@ impl Emitter<'_> {
             }
             TrapIf => {
                 let condition = self.test(self.test_of_value(first));
-                self.trap_if(condition, crate::Trap::from_number(op.modifier));
+                self.raise_if(condition, crate::Trap::from_number(op.modifier).into());
             }
             Call | Leave if is_step => {
                 self.depart(outward, None);
@@ -263,6 +252,11 @@ impl Emitter<'_> {
                 self.depart(outward, None);
                 self.code.constant(RAX, target.0);
                 self.code.jump(self.routines.pause);
+            }
+            Trap if op.modifier == crate::Trap::SystemCall as u8 => {
+                self.depart(outward, None);
+                self.code.constant(RAX, target.0);
+                self.code.jump(self.routines.system_call);
             }
             Trap => {
                 self.depart(outward, None);

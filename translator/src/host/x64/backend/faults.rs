@@ -9,16 +9,22 @@ use smallvec::SmallVec;
 
 use super::Emitter;
 use super::condition::Test;
-use super::encode::{RBX, RSI};
+use super::encode::{Code, RAX, RBX, RCX, RSI, Reg, Rm, Source};
 use super::flags::Recipe;
 use super::homes::Homes;
+use super::state::field;
 use crate::bytecode::meaning::evaluate;
 use crate::bytecode::{Condition, FloatRules, Op, Opcode, REGISTERS, Type, Value};
 use crate::cpu::{FLAGS, INT_REGISTERS, flag};
-use crate::{GuestAddress, Vcpu};
+use crate::engine::vcpu::exit;
+use crate::host::x64::{Branch, emit};
+use crate::instrument::FUEL;
+use crate::{GuestAddress, HostAddress, Stop, Trap, Vcpu};
 
 /// A site's first word has its offset in the code below these, and its second has its distance from the entry.
-const HOMES_SHIFT: u32 = 22;
+const HOMES_SHIFT: u32 = 21;
+/// A word follows with the fuel to give back.
+const HAS_UNSPENT: u32 = 1 << 29;
 /// `cmpxchg16b` has put two homes in [`JitState::operands`](super::JitState::operands).
 const BORROWS: u32 = 1 << 30;
 /// A count of words follows, and then the steps. The last gives the flags.
@@ -42,6 +48,42 @@ pub(super) struct Site {
 /// By step, the value that it stands for, if any.
 type Steps = SmallVec<[Option<Value>; 32]>;
 
+/// A stop that code raises by acting as if it had faulted: one more than a trap's number, or a failed guard.
+#[derive(Clone, Copy, Default, PartialEq)]
+#[repr(transparent)]
+pub(super) struct Raised(u8);
+
+impl From<Trap> for Raised {
+    fn from(trap: Trap) -> Self {
+        Self(trap as u8 + 1)
+    }
+}
+
+impl Raised {
+    pub const GUARD: Self = Self(127);
+
+    pub fn take(vcpu: &mut Vcpu) -> Option<Stop> {
+        match std::mem::take(&mut vcpu.jit.raised) {
+            Self::GUARD => Some(Stop::Guard),
+            Self(number) => Some(Stop::Trap(Trap::from_number(number.checked_sub(1)?))),
+        }
+    }
+}
+
+/// Emits the routine that does what a signal handler would for [`Emitter::raise_if`].
+pub(super) fn raise_routine(code: &mut Code, leave_after_signal: HostAddress) -> HostAddress {
+    let start = code.out.here();
+    (0..16).for_each(|number| code.save(field!(host.general, usize::from(number) * 8), Reg(number)));
+    emit!(code.out; pop rax; pop rcx);
+    code.store(Type::I8, field!(jit.raised), RCX.into());
+    code.sign_extend(Type::I32, Type::I64, RCX, Rm::based(RAX, 1));
+    emit!(code.out; lea rax, [rax + rcx + 5]);
+    code.save(field!(host.pc), RAX);
+    code.store(Type::I32, field!(exit), Source::Immediate(exit::FAULT as i32));
+    code.jump(leave_after_signal);
+    start
+}
+
 /// Starts a map.
 pub(super) fn describe_homes(homes: &[Homes], map: &mut Vec<u32>) {
     map.push(homes.len() as u32 - 1);
@@ -54,6 +96,21 @@ impl Emitter<'_> {
     /// Whether a fault in the current instruction must leave the flags exact.
     pub fn flags_matter(&self) -> bool {
         self.block.unread_flags.checked_shr(self.instruction.wrapping_sub(1)).is_none_or(|bits| bits & 1 == 0)
+    }
+
+    /// Stops the guest at the open site if the host's `condition` holds. The stub ends in a jump that is never run, and
+    /// only names the site.
+    pub fn raise_if(&mut self, condition: Condition, raised: Raised) {
+        let (site, stub, flags) = (self.code.label(), self.code.label(), self.code.flags);
+        self.code.bind(site);
+        self.code.jump_if(condition, stub);
+        self.code.switch_section();
+        self.code.bind(stub);
+        self.code.bytes(&[0x6a, raised.0]); // push
+        self.code.branch(Branch::Call, self.routines.raise);
+        self.code.long_branch(Branch::Jump, site.into());
+        self.code.switch_section();
+        self.code.flags = flags;
     }
 
     /// Says that faults from here on are the current instruction's.
@@ -71,9 +128,13 @@ impl Emitter<'_> {
 
     pub fn record_site(&mut self, borrows: bool) {
         let Some(Site { pc, flags }) = self.site else { return };
-        let marks = (u32::from(borrows) * BORROWS) | (u32::from(flags.is_some()) * HAS_FLAGS);
+        let unspent = (self.unspent.0 != 0).then_some(u32::from(self.unspent.0));
+        let marks = (u32::from(borrows) * BORROWS)
+            | (u32::from(flags.is_some()) * HAS_FLAGS)
+            | (u32::from(unspent.is_some()) * HAS_UNSPENT);
         let head = self.code.position() | (self.node.homes as u32) << HOMES_SHIFT | marks;
         self.map.extend([head, (pc - self.unit.blocks[0].start) as u32]);
+        self.map.extend(unspent);
         let Some(word) = flags else { return };
         let (start, steps) = (self.map.len(), &mut Steps::new());
         self.map.push(0);
@@ -192,8 +253,10 @@ pub(super) fn recover(pinned: &Homes, rules: FloatRules, pc: GuestAddress, map: 
     let (assignments, mut rest) = map[1..].split_at(map[0] as usize * HOMES_WORDS);
     let mut site: &[u32] = &[0; 2];
     while let Some(&head) = rest.first().filter(|&&head| head % (1 << HOMES_SHIFT) <= offset) {
-        (site, rest) = rest.split_at(if head & HAS_FLAGS == 0 { 2 } else { 3 + rest[2] as usize });
+        let fixed = 2 + usize::from(head & HAS_UNSPENT != 0);
+        (site, rest) = rest.split_at(if head & HAS_FLAGS == 0 { fixed } else { fixed + 1 + rest[fixed] as usize });
     }
+    let (unspent, flag_words) = site[2..].split_at(usize::from(site[0] & HAS_UNSPENT != 0));
     vcpu.cpu.pc = pc + i64::from(site[1] as i32) as u64;
     let mut general = vcpu.host.general;
     if site[0] & BORROWS != 0 {
@@ -201,10 +264,10 @@ pub(super) fn recover(pinned: &Homes, rules: FloatRules, pc: GuestAddress, map: 
             general[usize::from(register.0)] = saved as u64;
         }
     }
-    if let [_, _, _, steps @ ..] = site {
+    if let [_, steps @ ..] = flag_words {
         vcpu.cpu.ints[FLAGS] = compute_flags(steps, &general, rules, vcpu);
     }
-    let homes = match (site[0] & !(BORROWS | HAS_FLAGS)) as usize >> HOMES_SHIFT {
+    let homes = match (site[0] & !(BORROWS | HAS_FLAGS | HAS_UNSPENT)) as usize >> HOMES_SHIFT {
         0 => *pinned,
         number => {
             let words = &assignments[(number - 1) * HOMES_WORDS..];
@@ -217,4 +280,5 @@ pub(super) fn recover(pinned: &Homes, rules: FloatRules, pc: GuestAddress, map: 
             None => vcpu.cpu.ints[usize::from(guest)] = general[usize::from(host.0)],
         }
     }
+    vcpu.cpu.ints[FUEL] = vcpu.cpu.ints[FUEL].wrapping_add(unspent.first().map_or(0, |&count| count.into()));
 }

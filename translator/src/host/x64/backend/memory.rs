@@ -1,11 +1,11 @@
-//! Accesses to guest memory. Every one gets its operand from [`Emitter::address`].
+//! Accesses to guest memory.
 
 use super::Emitter;
 use super::encode::{
-    Alu, Memory, RAX, RBX, RCX, RDX, RSI, Reg, Rm, UNUSED, VMOVD_IN, VMOVD_OUT, VMOVDQU_STORE, extension, vex,
+    Alu, Memory, RAX, RBP, RBX, RCX, RDX, RSI, Reg, Rm, UNUSED, VMOVD_IN, VMOVD_OUT, VMOVDQU_STORE, extension, vex,
 };
 use super::integer::{alu_of, word_type};
-use super::state::field;
+use super::state::{BIAS, field};
 use crate::HostAddress;
 use crate::address::PAGE_SIZE;
 use crate::bytecode::Type::{I8, I16, I32, I64};
@@ -21,7 +21,7 @@ impl Emitter<'_> {
         let (ty, [a, b, c]) = (op.ty, op.operands);
         match op.opcode {
             AddressOf => {
-                let mut sum = self.sum(op.address());
+                let mut sum = self.address(op.address());
                 let wraps = if let Rm::Memory(memory) = &mut sum { std::mem::take(&mut memory.wrap32) } else { false };
                 let result = self.target(Class::Int);
                 self.code.lea(if wraps { I32 } else { I64 }, result, sum);
@@ -75,7 +75,7 @@ impl Emitter<'_> {
             }
             LightFence => {}
             Prefetch => {
-                let memory = self.sum(op.address());
+                let memory = self.address(op.address());
                 self.code.plain(I32, 0x0f18, extension(1), memory);
             }
             _ => return false,
@@ -83,19 +83,15 @@ impl Emitter<'_> {
         true
     }
 
-    /// The operand for an access to `address`. It takes at most two temporaries.
-    pub fn address(&mut self, address: Address) -> Rm {
-        self.sum(address)
-    }
-
     fn at(&mut self, address: Value) -> Rm {
         self.address(Address::at(Int(address)))
     }
 
-    /// An operand whose effective address is the sum of the parts of `address`.
-    fn sum(&mut self, address: Address) -> Rm {
-        let Address { shift, wrap32, .. } = address;
-        let (mut offset, before) = (address.offset as u64, self.locked);
+    /// An operand whose effective address is the sum of the parts of `address`. It takes at most two temporaries.
+    pub fn address(&mut self, address: Address) -> Rm {
+        let Address { shift, wrap32, local, .. } = address;
+        let (mut offset, before) =
+            (address.offset.wrapping_sub(if local { BIAS.into() } else { 0 }) as u64, self.locked);
         let [base, index] = [(address.base.0, 0), (address.index.0, shift)].map(|(part, shift)| {
             let constant = self.block.int_constant(part);
             offset = offset.wrapping_add(constant.unwrap_or(0) << shift);
@@ -104,15 +100,18 @@ impl Emitter<'_> {
         let shift = if index.is_some() { shift } else { 0 };
         let index = index.map(|index| self.register(index));
         if let Some(displacement) = if wrap32 { Some(offset as i32) } else { i32::try_from(offset as i64).ok() } {
-            let base = base.map(|base| self.register(base));
+            let base = if local { Some(RBP) } else { base.map(|base| self.register(base)) };
             let (base, index) = if base.is_none() && shift == 0 { (index, None) } else { (base, index) };
             return Rm::Memory(Memory { base, index, shift, wrap32, displacement });
         }
-        if base.is_none() && index.is_none() && self.code.reaches(offset) {
+        if !local && base.is_none() && index.is_none() && self.code.reaches(offset) {
             return Rm::At(HostAddress(offset).into());
         }
         let far = self.scratch(Class::Int);
         self.code.constant(far, offset);
+        if local {
+            self.code.alu(Alu::Add, I64, far, RBP);
+        }
         match (base, index) {
             (Some(base), None) => return Rm::indexed(Some(far), self.register(base), 0),
             (Some(base), Some(index)) => {

@@ -1,6 +1,7 @@
 //! Turns bytecode into x86-64 code. `docs/jit.md` gives the conventions that the code follows, and the reasons.
 
 mod bulk;
+mod call_out;
 mod condition;
 mod encode;
 mod exits;
@@ -26,13 +27,15 @@ pub(crate) use expand::{expand, may_expand};
 pub(crate) use homes::{Homes, guest_register};
 use plan::Plan;
 use registers::{Holdings, Index};
+pub(crate) use routines::MEDIUM;
 use routines::Routines;
 pub(crate) use state::JitState;
 
 use crate::bytecode::{Block, FloatRules, Opcode, Value};
 use crate::cache::{Cache, Draft, DraftExit};
-use crate::engine::{Landmarks, Span};
+use crate::engine::{Landmarks, Span, Stop};
 use crate::guest::Guest;
+use crate::instrument::insert::Unspent;
 use crate::{GuestAddress, HostAddress, Vcpu};
 
 /// The numbers of [`Action::Assist`](crate::cache::Action::Assist): a single step is over, and one that has stored the
@@ -172,6 +175,7 @@ impl Backend {
                 current: 0,
                 pc: block.start,
                 instruction: 0,
+                unspent: Unspent::default(),
                 lazy_flags: None,
                 site: None,
                 has_x87: false,
@@ -202,9 +206,11 @@ impl Backend {
         Ok(())
     }
 
-    /// Makes the registers of `vcpu` exact after a fault `offset` bytes into the code for `pc`.
-    pub fn recover(&self, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) {
+    /// Makes the registers of `vcpu` exact after a fault `offset` bytes into the code for `pc`. Gives the stop
+    /// that the code raised, if no signal came.
+    pub fn recover(&self, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) -> Option<Stop> {
         faults::recover(&self.pinned, self.float_rules, pc, map, offset, vcpu);
+        faults::Raised::take(vcpu)
     }
 
     /// The parts of the last translation.
@@ -240,6 +246,7 @@ struct Emitter<'a> {
     pc: GuestAddress,
     /// How many guest instructions have started.
     instruction: u32,
+    unspent: Unspent,
     /// The flags word that was set last, if it has not been stored.
     lazy_flags: Option<Value>,
     site: Option<faults::Site>,
@@ -262,6 +269,7 @@ impl Emitter<'_> {
         }
         self.plan();
         for (index, op) in self.block.ops.iter().enumerate() {
+            self.unspent.step(op);
             if op.opcode == Opcode::Instruction {
                 (self.pc, self.instruction) = (GuestAddress(op.immediate), self.instruction + 1);
                 self.mark(op.modifier);
@@ -308,7 +316,8 @@ impl Emitter<'_> {
             || self.control(op)
             || self.vector(op)
             || self.float(op)
-            || self.x87(op);
+            || self.x87(op)
+            || self.instrumentation(op);
         if !is_inline {
             self.request(op);
         }

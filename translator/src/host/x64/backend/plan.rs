@@ -210,7 +210,7 @@ impl Emitter<'_> {
         let [a, b, c] = op.operands;
         let role = if self.plans[self.current].roles == role::RARE && repeats { role::RARE } else { role::PLAIN };
         match op.opcode {
-            Compare | ExitIfCompare | Condition => self.use_test(self.test_of_op(self.current), at, role),
+            Compare | ExitIfCompare | Guard | Condition => self.use_test(self.test_of_op(self.current), at, role),
             Select | VectorSelect | TrapIf => {
                 self.use_test(self.test_of_value(a), at, role);
                 self.use_value(b, at, role);

@@ -19,7 +19,7 @@ impl Emitter<'_> {
         let operands = std::array::from_fn(|index| classes[index].map(|_| self.register(op.operands[index]).into()));
         self.call_rust(op, operands, None);
         if self.block.can_fault(op) {
-            self.trap_if(Condition::NotEqual, if op.opcode.has_meaning() { Trap::Float } else { Trap::X87 });
+            self.raise_if(Condition::NotEqual, if op.opcode.has_meaning() { Trap::Float } else { Trap::X87 }.into());
         }
         if let Some(class) = op.opcode.row().result {
             let result = self.target(class);

@@ -2,22 +2,32 @@
 //! to Rust.
 
 use super::bulk::Bulk;
-use super::encode::{Alu, Code, RAX, RBP, RBX, RCX, RDX, RSI, RSP, Reg, Rm, Source, UNUSED, XMM0, extension, vex};
+use super::encode::{Alu, Code, RAX, RBP, RBX, RDX, RSI, RSP, Reg, Rm, Source, UNUSED, XMM0, extension, vex};
 use super::homes::Homes;
 use super::state::{self, BIAS, field, slot_memory, vcpu_memory};
-use super::{exits, flags};
+use super::{call_out, exits, faults, flags};
 use crate::HostAddress;
 use crate::bytecode::Type::{I8, I32, I64};
 use crate::bytecode::{Condition, FloatRules};
-use crate::cache::{Cache, EntryKind, Gates, Layout};
+use crate::cache::{Cache, EntryKind, Gates, Layout, Medium};
 use crate::cpu::DEFAULT_FLOAT_ENVIRONMENT;
 use crate::engine::Landmarks;
 use crate::engine::vcpu::{exit, offsets};
 use crate::guest::Guest;
 use crate::host::x64::{self, emit};
 
-const RDI: Reg = Reg(7);
-const HOST_STACK: Rm = vcpu_memory(offsets::HOST_STACK as usize);
+pub(super) const RDI: Reg = Reg(7);
+pub(super) const HOST_STACK: Rm = vcpu_memory(offsets::HOST_STACK as usize);
+
+/// Host code whose exit stubs reach the processor through `rbp`, so that a thread needs nothing in `gs`.
+pub(crate) const MEDIUM: Medium = Medium {
+    executable: true,
+    stub_size: 15,
+    write_stub: |code, exit, leave| {
+        emit!(code; mov DWORD [DWORD rbp + offsets::EXIT - BIAS], exit as i32);
+        code.branch(x64::Branch::Jump, leave);
+    },
+};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Routines {
@@ -25,6 +35,13 @@ pub(super) struct Routines {
     pub probes: HostAddress,
     /// Goes to the dispatcher with the guest's PC in `rax`.
     pub pause: HostAddress,
+    /// The same, for a system call.
+    pub system_call: HostAddress,
+    /// Leaves as if the code had faulted.
+    pub raise: HostAddress,
+    /// These call the observer, in the middle of a block and in place of a function.
+    pub call_out: HostAddress,
+    pub function: HostAddress,
     /// Goes to the guest address in `rax` after a probe of the table went wrong.
     pub miss: HostAddress,
     /// Goes to the guest address in `rax` after a return went to another call's landing.
@@ -45,23 +62,37 @@ impl Routines {
         this.pause = code.out.here();
         code.save(field!(cpu.pc), RAX);
         code.store(I32, field!(exit), Source::Immediate(exit::PAUSED as i32));
-        let (leave, leave_after_signal) = leave(code, pinned, this.resolver);
+        let [leave, abandon, leave_after_signal] = leave(code, pinned, this.resolver);
+        this.system_call = code.out.here();
+        code.save(field!(cpu.pc), RAX);
+        code.store(I32, field!(exit), Source::Immediate(exit::SYSTEM_CALL as i32));
+        code.jump(leave);
+        this.raise = faults::raise_routine(code, leave_after_signal);
+        let observe = if is_arm { state::observe::<true> } else { state::observe::<false> } as usize as u64;
+        this.call_out = call_out::routine(code, pinned, observe, Some(this.resolver), abandon);
+        this.function = call_out::routine(code, pinned, observe, None, abandon);
 
+        let enter_routine = enter(code, pinned);
         // The bottom of the return stack leads here, and is put back for the next return that finds no call.
-        let underflow = code.out.here();
         code.alu_with(Alu::Sub, I64, RSP, 8);
         this.redirect = code.out.here();
         exits::probe(code, this.probes, false);
         this.miss = miss(code, &layout, this.probes, leave);
 
-        let enter_routine = enter(code, pinned, underflow);
         let serve = if is_arm { state::serve::<true> } else { state::serve::<false> };
         this.requests = [false, true].map(|is_float| request(code, serve as usize as u64, is_float));
         let first_subroutine = code.out.here();
         this.bulk = Bulk::emit(code);
         let subroutines = first_subroutine..code.out.here();
         code.finish();
-        cache.install_routines(code.out.finish(), Gates { leave, misses: [this.miss; _] });
+        cache.install_routines(
+            code.out.finish(),
+            Gates {
+                leave,
+                misses: EntryKind::PROBED
+                    .map(|kind| if kind == EntryKind::Indirect { this.miss } else { HostAddress(0) }),
+            },
+        );
         let landmarks = Landmarks {
             enter: if is_arm { state::enter::<true> } else { state::enter::<false> },
             enter_routine,
@@ -77,12 +108,12 @@ impl Routines {
     }
 }
 
-fn load_mxcsr(code: &mut Code, from: Rm) {
+pub(super) fn load_mxcsr(code: &mut Code, from: Rm) {
     code.vex(vex(0, 0x0fae), extension(2), UNUSED, from);
 }
 
 /// Saves the guest's MXCSR and loads the one that Rust expects, if they differ. It changes the flags.
-fn restore_default_mxcsr(code: &mut Code) {
+pub(super) fn restore_default_mxcsr(code: &mut Code) {
     let (default, done) = (code.literal(DEFAULT_FLOAT_ENVIRONMENT.into()), code.label());
     code.vex(vex(0, 0x0fae), extension(3), UNUSED, field!(jit.mxcsr));
     skip_if_default_modes(code, done);
@@ -102,27 +133,23 @@ fn vector_registers() -> impl Iterator<Item = (Reg, Rm)> {
     (0..16).map(|number| (Reg(XMM0.0 + number), field!(jit.vectors, usize::from(number) * 16)))
 }
 
-/// Takes the `Vcpu`, the code to run, and the top of the return stack if that starts again.
-fn enter(code: &mut Code, pinned: &Homes, underflow: HostAddress) -> HostAddress {
-    let (start, resume) = (code.out.here(), code.label());
+/// Takes the `Vcpu`, the code to run, and the top of the return stack if that starts again. It then ends in a call, so
+/// that the processor predicts the return of a function that the owner has called.
+fn enter(code: &mut Code, pinned: &Homes) -> HostAddress {
+    let start = code.out.here();
     emit!(code.out; push rbx; push rbp; push r12; push r13; push r14; push r15; push rax; lea rbp, [rdi + BIAS]);
     code.save(HOST_STACK, RSP);
-    code.copy(RCX, field!(jit.return_pointer));
-    code.test(I64, RDX, RDX.into());
-    code.jump_if(Condition::Equal, resume);
-    code.lea(I64, RAX, Rm::At(underflow.into()));
-    emit!(code.out; lea rcx, [rdx - 8]; mov [rcx], rax);
-    code.bind(resume);
-    code.copy(RSP, RCX);
     code.copy(RAX, RSI);
     load_mxcsr(code, field!(jit.mxcsr));
     pinned.pairs().for_each(|(host, guest)| code.copy(host, slot_memory(guest)));
-    emit!(code.out; jmp rax);
+    emit!(code.out; test rdx, rdx; jnz >afresh);
+    code.copy(RSP, field!(jit.return_pointer));
+    emit!(code.out; jmp rax; afresh:; mov rsp, rdx; call rax);
     start
 }
 
-/// Returns the ways back to Rust: with the pinned registers in their homes, and after a fault.
-fn leave(code: &mut Code, pinned: &Homes, resolver: HostAddress) -> (HostAddress, HostAddress) {
+/// Returns the ways back to Rust: with the pinned registers in their homes, with all put away, and after a fault.
+fn leave(code: &mut Code, pinned: &Homes, resolver: HostAddress) -> [HostAddress; 3] {
     let (leave, saved) = (code.out.here(), code.label());
     pinned.pairs().for_each(|(host, guest)| code.save(slot_memory(guest), host));
     code.bind(saved);
@@ -130,11 +157,12 @@ fn leave(code: &mut Code, pinned: &Homes, resolver: HostAddress) -> (HostAddress
     code.save(field!(jit.return_pointer), RSP);
     code.copy(RSP, HOST_STACK);
     restore_default_mxcsr(code);
+    let abandon = code.out.here();
     emit!(code.out; pop rax; pop r15; pop r14; pop r13; pop r12; pop rbp; pop rbx; ret);
     let after_signal = code.out.here();
     vector_registers().for_each(|(register, place)| code.save(place, register));
     code.jump(saved);
-    (leave, after_signal)
+    [leave, abandon, after_signal]
 }
 
 /// Searches the look-up table for `rax`, and gives the entry that it finds the slot in the probe table.

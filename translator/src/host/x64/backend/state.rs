@@ -3,10 +3,12 @@
 use std::mem::offset_of;
 
 use super::encode::{RBP, Rm};
+use super::faults::Raised;
 use crate::bytecode::meaning::{FloatUnit, Meaning, Parameters};
 use crate::bytecode::{FloatRules, Opcode, REGISTERS, Type, environment};
 use crate::cpu::{FLAGS, INT_REGISTERS, flag};
 use crate::host::x64::{primitives, x87};
+use crate::instrument::call_out::{self, Reason};
 use crate::{HostAddress, Vcpu};
 
 /// `rbp` points this far into the `Vcpu`, so that 32 guest registers are within reach of a one-byte displacement.
@@ -75,6 +77,7 @@ pub(crate) struct JitState {
     /// Whether the guest's x87 state is in the host's unit.
     pub(super) x87_is_loaded: u32,
     pub(super) request: Request,
+    pub(super) raised: Raised,
     /// The smallest normal `f32` and `f64` in every lane, or NaNs while `mxcsr_bits` is zero.
     pub(super) smallest_normal: [u128; 2],
     /// The operands of a request, whose result replaces the first, and scratch space within one op.
@@ -95,6 +98,7 @@ impl Default for JitState {
             mxcsr_bits: 0,
             x87_is_loaded: 0,
             request: Request { opcode: Opcode::Nop, ty: Type::I64, modifier: 0, immediate: 0 },
+            raised: Raised::default(),
             smallest_normal: [0; 2],
             operands: [0; 3],
             vectors: [0; 16],
@@ -153,11 +157,39 @@ pub(super) unsafe fn enter<const ARM: bool>(vcpu: &mut Vcpu, code: HostAddress) 
             std::mem::transmute(vcpu.landmarks.enter_routine);
         routine(vcpu, code, new_stack);
     }
+    settle(vcpu);
+}
+
+/// Moves to the `Cpu` what JIT code keeps elsewhere, and says whether the x87 unit was among that.
+#[inline]
+fn settle(vcpu: &mut Vcpu) -> bool {
     join_environment(vcpu);
+    // A second call must change nothing.
+    vcpu.jit.mxcsr_bits = 0;
     vcpu.cpu.ints[FLAGS] &= flag::ALL;
-    if std::mem::take(&mut vcpu.jit.x87_is_loaded) != 0 {
+    let had_x87 = std::mem::take(&mut vcpu.jit.x87_is_loaded) != 0;
+    if had_x87 {
         x87::unload(&mut vcpu.cpu.x87);
     }
+    had_x87
+}
+
+/// Calls the observer. Returns whether the code goes on.
+///
+/// # Safety
+/// Only JIT code may call it.
+pub(super) unsafe extern "sysv64" fn observe<const ARM: bool>(vcpu: &mut Vcpu, reason: Reason) -> bool {
+    let had_x87 = settle(vcpu);
+    // SAFETY: JIT code runs only in a run.
+    let Some(result) = (unsafe { call_out::serve(vcpu, reason, |vcpu| vcpu.jit.operands) }) else { return false };
+    if had_x87 {
+        x87::load(&vcpu.cpu.x87);
+        vcpu.jit.x87_is_loaded = 1;
+    }
+    vcpu.cpu.ints[FLAGS] &= flag::ALL;
+    split_environment(vcpu, rules(ARM));
+    vcpu.jit.operands[0] = result.into();
+    true
 }
 
 /// Runs the op in [`JitState::request`]. Returns whether it trapped.

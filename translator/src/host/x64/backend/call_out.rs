@@ -1,0 +1,104 @@
+//! The ops of instrumentation, and the routines through which they call the observer.
+
+use super::Emitter;
+use super::encode::{Code, RAX, RBP, RBX, RCX, RDX, RSI, RSP, Reg, Rm, Source, XMM0, extension};
+use super::faults::Raised;
+use super::homes::Homes;
+use super::routines::{HOST_STACK, RDI, load_mxcsr, restore_default_mxcsr};
+use super::state::{BIAS, FLAGS_MEMORY, field, slot_memory};
+use crate::HostAddress;
+use crate::bytecode::Type::{I8, I64};
+use crate::bytecode::{Address, Condition, Int, Op, Opcode};
+use crate::host::x64::{Branch, emit};
+use crate::instrument::call_out::Reason;
+
+/// Emits a routine that takes the guest's PC in `rax` and the reason in `ecx`, and calls `serve` with the guest's
+/// registers in their slots. If that gives `false`, it goes to `abandon` on the host's stack.
+///
+/// With a `resolver` for the flags it is called, and returns the op's result in `rax`. With none it is jumped to, and
+/// ends as the guest's return does.
+pub(super) fn routine(
+    code: &mut Code,
+    pinned: &Homes,
+    serve: u64,
+    resolver: Option<HostAddress>,
+    abandon: HostAddress,
+) -> HostAddress {
+    let start = code.out.here();
+    code.save(field!(cpu.pc), RAX);
+    pinned.pairs().for_each(|(host, guest)| code.save(slot_memory(guest), host));
+    match resolver {
+        Some(resolver) => {
+            super::flags::load_word(code, resolver);
+            // The observer may run the guest itself, on the same return stack.
+            emit!(code.out; pop r12);
+        }
+        None => code.store(I64, FLAGS_MEMORY, Source::Immediate(0)),
+    }
+    code.save(field!(jit.return_pointer), RSP);
+    code.copy(RBX, RSP);
+    code.copy(RSP, HOST_STACK);
+    restore_default_mxcsr(code);
+    code.lea(I64, RDI, Rm::based(RBP, -BIAS));
+    code.copy(RSI, RCX);
+    emit!(code.out; mov rax, QWORD serve as i64; call rax);
+    code.test(I8, RAX, RAX.into());
+    code.jump_if(Condition::Equal, abandon);
+    code.copy(RSP, RBX);
+    if resolver.is_some() {
+        emit!(code.out; push r12);
+    }
+    load_mxcsr(code, field!(jit.mxcsr));
+    pinned.pairs().for_each(|(host, guest)| code.copy(host, slot_memory(guest)));
+    code.copy(RAX, if resolver.is_some() { field!(jit.operands) } else { field!(cpu.pc) });
+    code.byte(0xc3);
+    start
+}
+
+impl Emitter<'_> {
+    /// Emits `op` if it is one of instrumentation's.
+    pub fn instrumentation(&mut self, op: &Op) -> bool {
+        match op.opcode {
+            Opcode::Guard => {
+                let condition = self.test(self.test_of_op(self.current));
+                self.raise_if(condition, Raised::GUARD);
+            }
+            Opcode::CallOut => self.call_out(op),
+            Opcode::HostFunction => {
+                self.depart(super::FlagsNeed::Dead, None);
+                self.state_reason(Reason::FUNCTION);
+                self.code.jump(self.routines.function);
+            }
+            Opcode::CountEdge => {
+                let counter = self.address(Address::local(Int(op.operands[0]), crate::sandbox::EDGES as i64));
+                self.code.op(I8, 0xff, extension(0), counter); // inc
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    fn state_reason(&mut self, reason: Reason) {
+        self.code.constant(RAX, self.pc.0);
+        self.code.constant(RCX, reason.0.into());
+    }
+
+    fn call_out(&mut self, op: &Op) {
+        let reason = Reason(op.immediate as u32);
+        if reason != Reason::BEFORE {
+            for (index, &operand) in op.operands.iter().enumerate() {
+                let register = self.register(operand);
+                self.code.save(field!(jit.operands, index * 16), register);
+                self.locked = 0;
+            }
+        }
+        self.flush_flags(super::FlagsNeed::Possible);
+        self.claim(&[RAX, RCX, RDX, XMM0, Reg(XMM0.0 + 1), Reg(XMM0.0 + 2), Reg(XMM0.0 + 3)]);
+        self.change_homes(self.homes, &self.unit.homes[0]);
+        self.state_reason(reason);
+        self.code.branch(Branch::Call, self.routines.call_out);
+        self.change_homes(&self.unit.homes[0], self.homes);
+        self.code.flags = None;
+        self.define(RAX);
+    }
+}
