@@ -6,7 +6,10 @@ mod compile;
 mod elf;
 mod host;
 mod linux;
+mod machine;
 pub mod module;
 mod output;
 mod tools;
 pub mod trace;
+
+pub use machine::*;

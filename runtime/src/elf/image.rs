@@ -16,15 +16,19 @@ use weft_translator::guest::aarch64::Aarch64;
 use weft_translator::guest::x86::X86;
 
 /// The instruction sets that weft runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Isa {
+    /// 64-bit x86.
     X86_64,
+    /// 64-bit Arm.
     Aarch64,
+    /// 32-bit x86.
     I386,
 }
 
 impl Isa {
-    pub fn guest(self) -> &'static dyn Guest {
+    pub(crate) fn guest(self) -> &'static dyn Guest {
         match self {
             Self::X86_64 => &X86::Long,
             Self::Aarch64 => &Aarch64::UNTAGGED,
@@ -33,7 +37,7 @@ impl Isa {
     }
 
     /// The length of the instruction at the start of `bytes`, or of as much of it as is there.
-    pub fn instruction_length(self, bytes: &[u8]) -> usize {
+    pub(crate) fn instruction_length(self, bytes: &[u8]) -> usize {
         match self {
             Self::X86_64 => X86::Long.instruction_length(bytes),
             Self::Aarch64 => bytes.len().min(4),

@@ -1,0 +1,85 @@
+//! Takes a guest's system call to the hooks, and then to the sandbox's Linux.
+
+use weft_translator::GuestAddress;
+use weft_translator::guest::aarch64::state::{X0, X8};
+use weft_translator::guest::x86::state::{self as x86, R8, R9, R10, R11, RAX, RBP, RBX, RCX, RDI, RDX, RSI};
+use weft_translator::instrument::FUEL;
+
+use super::linux::Reply;
+use super::registers::word_mask;
+use super::{Error, Isa, Machine, SystemCall};
+
+/// The registers of the call's number, its arguments and its result, and the length of its instruction.
+fn convention(isa: Isa) -> (usize, [usize; 6], usize, u64) {
+    match isa {
+        Isa::X86_64 => (RAX, [RDI, RSI, RDX, R10, R8, R9], RAX, 2),
+        Isa::I386 => (RAX, [RBX, RCX, RDX, RSI, RDI, RBP], RAX, 2),
+        Isa::Aarch64 => (X8, std::array::from_fn(|index| X0 + index), X0, 4),
+    }
+}
+
+impl<T> Machine<T> {
+    /// Goes back to the instruction that has just made a system call, as if it had not run.
+    pub(super) fn rewind_system_call(&mut self) {
+        let (length, has_fuel, vcpu) = (convention(self.isa()).3, self.state.has_fuel, self.state.vcpu_mut());
+        vcpu.cpu.pc = GuestAddress(vcpu.cpu.pc.0.wrapping_sub(length));
+        vcpu.cpu.ints[FUEL] += u64::from(has_fuel);
+        vcpu.announced = Some(vcpu.cpu.pc);
+    }
+
+    /// Makes the call whose instruction has just run, and says whether that is over.
+    pub(super) fn system_call(&mut self) -> Result<bool, Error> {
+        let (isa, next, cpu) = (self.isa(), self.pc(), self.state.cpu());
+        let (number, arguments, result, length) = convention(isa);
+        let call = SystemCall {
+            number: cpu.ints[number],
+            arguments: arguments.map(|register| cpu.ints[register]),
+            address: next.wrapping_sub(length),
+        };
+        let mut answer = None;
+        if self.state.told_of_call.take() != Some(call.address) {
+            self.each_hook(
+                |hooks| &hooks.system_calls,
+                call.address,
+                call.address,
+                |machine, hook| {
+                    answer = hook(machine, call);
+                    answer.is_none() && machine.pc() == next
+                },
+            );
+        }
+        let reply = match answer {
+            Some(value) => Reply::Value(value),
+            None if self.pc() != next => return Ok(true),
+            None if self.state.ending.is_some() => {
+                self.rewind_system_call();
+                self.state.told_of_call = Some(call.address);
+                return Ok(false);
+            }
+            None => {
+                let cpu = self.state.cpu();
+                self.linux_call(SystemCall {
+                    number: cpu.ints[number],
+                    arguments: arguments.map(|register| cpu.ints[register]),
+                    ..call
+                })?
+            }
+        };
+        let (has_fuel, cpu) = (self.state.has_fuel, self.state.cpu_mut());
+        match reply {
+            Reply::Value(value) => {
+                cpu.ints[result] = value as u64 & word_mask(isa);
+                if isa == Isa::X86_64 {
+                    (cpu.ints[RCX], cpu.ints[R11]) = (next, x86::rflags(cpu));
+                }
+            }
+            Reply::Stop(stop) => {
+                // The instruction has run, and runs again if the guest does.
+                self.rewind_system_call();
+                self.state.cpu_mut().ints[FUEL] -= u64::from(has_fuel);
+                self.state.end(Ok(stop));
+            }
+        }
+        Ok(true)
+    }
+}
