@@ -2,11 +2,17 @@
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 /// The mode of a program, before the umask.
 pub const EXECUTABLE: u32 = 0o777;
+
+/// Whether both paths lead to one regular file.
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    let identity = |path| fs::metadata(path).ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
+    identity(one).is_some_and(|one| Some(one) == identity(other))
+}
 
 /// Replaces the file at `path`, or the one that a symbolic link there leads to. A device or a pipe is written to
 /// instead. The umask applies to `mode`.

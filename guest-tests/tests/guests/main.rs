@@ -13,6 +13,7 @@ mod bad_files;
 mod build;
 mod cases;
 mod command;
+mod modules;
 mod pairs;
 mod process;
 mod programs;
@@ -53,9 +54,11 @@ fn main() {
     trials.extend(command::trials());
     trials.extend(bad_files::trials());
     trials.extend(roots::trials());
+    trials.extend(modules::trials());
     for &pair in pairs::PAIRS {
         trials.extend(cases::trials(pair));
         trials.extend(programs::trials(pair));
+        trials.extend(modules::pair_trials(pair));
         trials.extend(command::pair_trials(pair));
         trials.extend(reports::trials(pair));
     }

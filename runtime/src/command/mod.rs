@@ -1,5 +1,6 @@
 //! The `weft` command: from the kernel's initial stack to a running guest, or to one line that says why not.
 
+mod assembler;
 mod binfmt;
 mod invocation;
 mod options;
@@ -138,9 +139,12 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
 /// Looks up a bare name in PATH as a shell does: the first file that is executable, or else the first that is there.
 /// A module in the current folder comes before those.
 fn find_program(name: &OsStr, search_path: Option<&OsStr>) -> Result<PathBuf, Failure> {
-    let is_module_here =
-        || Path::new(name).extension().is_some_and(|end| end.eq_ignore_ascii_case("wbc")) && Path::new(name).is_file();
-    if name.as_bytes().contains(&b'/') || is_module_here() {
+    let is_file_of =
+        |kind| Path::new(name).extension().is_some_and(|it| it.eq_ignore_ascii_case(kind)) && Path::new(name).is_file();
+    if is_file_of("wbt") && Executable::open(name.as_ref()).is_err() {
+        return Err(Failure::of_file(CANNOT_RUN, name, "it is the text of a module; make the module with `weft asm`"));
+    }
+    if name.as_bytes().contains(&b'/') || is_file_of("wbc") {
         return Ok(name.into());
     }
     let folders = std::env::split_paths(search_path.unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()));

@@ -43,6 +43,10 @@ enum Tool {
     Trace(Trace),
     /// Make a bytecode module of C or C++ sources, or of a static ELF program
     Compile(crate::compile::Request),
+    /// Make a bytecode module from its text form
+    Asm(super::assembler::Assemble),
+    /// Print the text form of a bytecode module
+    Disasm(super::assembler::Disassemble),
     /// Print the line that registers weft with binfmt_misc for AArch64 programs
     Binfmt,
 }
@@ -125,7 +129,7 @@ pub struct Run {
     pub lineage: Option<String>,
     #[arg(skip)]
     pub watcher: Watcher,
-    /// An ELF program or a #! script, and its arguments; a bare name is looked up in PATH
+    /// An ELF program, a #! script or a .wbc module, and its arguments; a bare name is looked up in PATH
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
@@ -197,7 +201,8 @@ fn double_dashes(arguments: &mut [OsString], grammar: &clap::Command) {
 /// Reads the options. Most runs have none, and building the parser would be a noticeable part of their start-up.
 pub fn read_options(mut arguments: Vec<OsString>) -> Result<Run, Failure> {
     let is_plain = |first: &OsString| {
-        !first.as_bytes().starts_with(b"-") && !["run", "trace", "compile", "binfmt"].iter().any(|tool| first == tool)
+        !first.as_bytes().starts_with(b"-")
+            && !["run", "trace", "compile", "asm", "disasm", "binfmt"].iter().any(|tool| first == tool)
     };
     match &arguments[..] {
         [_, first, ..] if is_plain(first) => return Ok(Run { command: arguments.split_off(1), ..Run::default() }),
@@ -220,6 +225,8 @@ pub fn read_options(mut arguments: Vec<OsString>) -> Result<Run, Failure> {
             request.run().map_err(Failure::own)?;
             crate::host::exit(0)
         }
+        Some(Tool::Asm(request)) => crate::host::exit(request.run().map(|()| 0)?),
+        Some(Tool::Disasm(request)) => crate::host::exit(request.run().map(|()| 0)?),
         Some(Tool::Binfmt) => {
             let weft = std::env::current_exe()
                 .map_err(|error| Failure::own(format_args!("cannot find weft's own path: {error}; mount /proc")))?;

@@ -11,7 +11,7 @@ use crate::module::{Module, ModuleBuilder, ModuleError, Protection, Segment, Sym
 /// The module of `program`, in which the functions that have been `rewritten` replace their instructions in `code`.
 pub fn module(program: &Program<'_>, code: &Code, rewritten: &[Rewritten]) -> Result<Module, ModuleError> {
     let image = &program.image;
-    let mut builder = ModuleBuilder::new(program.abi.name, image.isa.guest().float_rules());
+    let mut builder = ModuleBuilder::new(program.abi.conventions.name, image.isa.guest().float_rules());
     builder.entry(GuestAddress(image.entry));
     builder.property(property::PROGRAM_HEADERS, image.headers);
     builder.property(property::PROGRAM_HEADER_COUNT, image.header_count);

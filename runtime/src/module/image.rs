@@ -1,42 +1,12 @@
-//! What the ABIs that a bytecode module can name mean, and how its file is read.
+//! Reads a module's file, and describes the module as a program to load.
 
 use std::fs::File;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use weft_translator::module::{Module, ModuleError, Protection, RESERVED_REGISTERS};
+use weft_translator::module::{Module, ModuleError, Protection};
 
-use crate::elf::{Image, Isa, Segment};
-
-/// Conventions that a module can name.
-pub struct ModuleAbi {
-    pub name: &'static str,
-    /// The processor whose registers, system calls and signal frames it has.
-    pub isa: Isa,
-    /// The integer registers that the processor lacks and a module may use.
-    pub spare_registers: Range<usize>,
-}
-
-pub static ABIS: [ModuleAbi; 2] = [
-    ModuleAbi { name: "linux-aarch64", isa: Isa::Aarch64, spare_registers: 39..*RESERVED_REGISTERS.start() },
-    ModuleAbi { name: "linux-x86_64", isa: Isa::X86_64, spare_registers: 26..*RESERVED_REGISTERS.start() },
-];
-
-/// The ABI that `module` names.
-pub fn abi_of(module: &Module) -> Result<&'static ModuleAbi, Unusable> {
-    ABIS.iter().find(|abi| abi.name == module.abi()).ok_or_else(|| Unusable::UnknownAbi(module.abi().into()))
-}
-
-/// The properties that those ABIs know.
-pub mod property {
-    /// The address of the ELF program headers in which a C library finds its thread-local storage and unwind tables.
-    pub const PROGRAM_HEADERS: &str = "program_headers";
-    /// How many of them there are.
-    pub const PROGRAM_HEADER_COUNT: &str = "program_header_count";
-    /// Not zero if the program expects to run code on its stack. It is then told that it cannot, rather than faulting.
-    pub const EXECUTABLE_STACK: &str = "executable_stack";
-    pub(super) const ALL: [&str; 3] = [PROGRAM_HEADERS, PROGRAM_HEADER_COUNT, EXECUTABLE_STACK];
-}
+use super::{ABIS, abi_of, property};
+use crate::elf::{Image, Segment};
 
 /// Why a module cannot run.
 #[derive(Debug, thiserror::Error)]
@@ -45,7 +15,7 @@ pub enum Unusable {
     Unsound(#[from] ModuleError),
     #[error("cannot read the module: {0}; check the file")]
     Unreadable(#[from] std::io::Error),
-    #[error("the module needs the ABI {0}, which this weft lacks; use {abis}, or a newer weft", abis = ABIS.each_ref().map(|abi| abi.name).join(" or "))]
+    #[error("the module needs the ABI {0}, which this weft lacks; use {abis}, or a newer weft", abis = ABIS.each_ref().map(|abi| abi.conventions.name).join(" or "))]
     UnknownAbi(String),
     #[error("the module has the property {0}, which this weft does not know; install a newer weft")]
     UnknownProperty(String),
@@ -67,8 +37,8 @@ fn protection_bits(Protection { read, write, execute }: Protection) -> i32 {
 
 /// Describes `module` as a static program whose segments start empty. [`Module::data`] has what goes in them.
 pub fn image(module: &Module) -> Result<Image, Unusable> {
-    let isa = abi_of(module)?.isa;
-    if let Some((name, _)) = module.properties().find(|(name, _)| !property::ALL.contains(name)) {
+    let abi = abi_of(module)?;
+    if let Some((name, _)) = module.properties().find(|(name, _)| !abi.conventions.properties.contains(name)) {
         return Err(Unusable::UnknownProperty(name.into()));
     }
     let segments = module.segments().iter().map(|segment| Segment {
@@ -80,7 +50,7 @@ pub fn image(module: &Module) -> Result<Image, Unusable> {
     });
     let value = |name| module.property(name).unwrap_or(0);
     Ok(Image {
-        isa,
+        isa: abi.isa,
         is_relocatable: false,
         entry: module.entry().0,
         segments: segments.collect(),

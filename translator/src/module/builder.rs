@@ -9,7 +9,7 @@ use super::form::Encoder;
 use super::load::SYMBOL_KINDS;
 use super::numbers::FLOAT_RULES;
 use super::wire::Writer;
-use super::{HEADER_SIZE, MAGIC, MAX_LENGTH, Module, Protection, Segment, Symbol, SymbolKind, VERSION, rules};
+use super::{HEADER_SIZE, MAGIC, MAX_LENGTH, Module, Segment, Symbol, SymbolKind, VERSION, rules};
 use crate::GuestAddress;
 use crate::bytecode::{Block, Builder, Class, FloatRules, Op, Opcode, Value, VerifyError};
 
@@ -137,10 +137,10 @@ impl ModuleBuilder {
         }
         self.segments.sort_by_key(|segment| segment.address);
         file.number(self.segments.len() as u64);
-        for &Segment { address, size, protection: Protection { read, write, execute } } in &self.segments {
+        for &Segment { address, size, protection } in &self.segments {
             file.number(address.0);
             file.number(size);
-            file.push(u8::from(read) | u8::from(write) << 1 | u8::from(execute) << 2);
+            file.push(protection.bits());
         }
         self.write_data(&mut file)?;
         file.number(self.symbols.len() as u64);

@@ -38,6 +38,20 @@ fn position<T: PartialEq>(list: &[T], item: T) -> u64 {
     list.iter().position(|listed| *listed == item).expect("the rules allow only what has a number") as u64
 }
 
+/// Of the ways to write one sum, the one that its text has.
+pub(super) fn simplest(block: &Block, mut address: Address) -> Address {
+    if let Some(base) = block.int_constant(address.base.0) {
+        address = Address { base: Int::ZERO, ..address.plus(base as i64) };
+    }
+    if let Some(scaled) = block.int_constant(address.index.0) {
+        address = address.plus((scaled << address.shift) as i64).indexed(Int::ZERO, 0);
+    }
+    if (address.base, address.shift) == (Int::ZERO, 0) {
+        (address.base, address.index) = (address.index, Int::ZERO);
+    }
+    address
+}
+
 /// Splits an instruction that keeps the rules into its form and its arguments.
 pub(super) struct Encoder<'a> {
     /// The marker, then the ops.
@@ -64,7 +78,7 @@ impl Encoder<'_> {
                         used += 1;
                     }
                     Kind::Address => {
-                        self.address(index, op.address());
+                        self.address(index, simplest(self.block, op.address()));
                         used = 2;
                     }
                     Kind::Choice(_) => self.form.number(position(op.opcode.stable_choices(), op.modifier)),

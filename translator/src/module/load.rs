@@ -8,7 +8,7 @@ use super::{HEADER_SIZE, MAGIC, MAX_SIZE, Module, Protection, Segment, Symbol, S
 use crate::GuestAddress;
 
 /// No segment reaches beyond this.
-const ADDRESS_LIMIT: u64 = 1 << 47;
+pub(super) const ADDRESS_LIMIT: u64 = 1 << 47;
 const MAX_SEGMENTS: usize = 256;
 
 /// In the order of their numbers.
@@ -90,7 +90,7 @@ fn segments(reader: &mut Reader<'_>) -> Result<Vec<Segment>> {
         check(address.0.saturating_add(size) <= ADDRESS_LIMIT, "goes past 0x800000000000; move or shrink it")?;
         check(address >= free, "is not above the last page of the one before; move it")?;
         free = (address + (size + crate::address::PAGE_SIZE - 1)).page();
-        let protection = Protection { read: bits & 1 != 0, write: bits & 2 != 0, execute: bits & 4 != 0 };
+        let protection = Protection::from_bits(bits);
         Ok(Segment { address, size, protection })
     })
 }

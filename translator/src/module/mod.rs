@@ -25,6 +25,9 @@ mod guest;
 mod load;
 mod numbers;
 mod rules;
+#[cfg(test)]
+mod tests;
+pub mod text;
 mod wire;
 
 use std::fmt;
@@ -67,6 +70,15 @@ impl Protection {
     pub const DATA: Self = Self { read: true, write: true, execute: false };
     /// For data that does not change.
     pub const CONSTANT: Self = Self { read: true, write: false, execute: false };
+
+    /// Its number in a file.
+    fn bits(self) -> u8 {
+        u8::from(self.read) | u8::from(self.write) << 1 | u8::from(self.execute) << 2
+    }
+
+    fn from_bits(bits: u8) -> Self {
+        Self { read: bits & 1 != 0, write: bits & 2 != 0, execute: bits & 4 != 0 }
+    }
 }
 
 /// A range of memory that exists when the program starts. No two segments share a page.
