@@ -14,6 +14,7 @@ mod build;
 mod cases;
 mod command;
 mod modules;
+mod compile;
 mod pairs;
 mod process;
 mod programs;
@@ -52,6 +53,7 @@ fn main() {
 
     let mut trials = cases::native_trials();
     trials.extend(command::trials());
+    trials.extend(compile::trials());
     trials.extend(bad_files::trials());
     trials.extend(roots::trials());
     trials.extend(modules::trials());

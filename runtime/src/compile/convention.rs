@@ -5,6 +5,9 @@ use weft_translator::guest::x86::state::*;
 
 use crate::elf::Isa;
 
+/// The ISAs' general registers are among the first this many.
+pub const GENERAL_REGISTERS: usize = 32;
+
 /// A set of registers, numbered as `Op::register` numbers them.
 pub type Registers = u128;
 

@@ -22,6 +22,8 @@ pub struct Code {
     references: Vec<Reference>,
     /// What the program may read as data.
     pub data: RangeSet<u64>,
+    /// What instructions load from fixed addresses there.
+    literals: Vec<Range<u64>>,
     /// Whether it jumps or calls through pointers.
     pub uses_pointers: bool,
 }
@@ -58,6 +60,7 @@ impl Code {
         code.instructions.sort_unstable();
         code.references.sort_unstable();
         code.mark_named_data(program, tables);
+        code.data.extend(std::mem::take(&mut code.literals));
         code
     }
 
@@ -77,6 +80,9 @@ impl Code {
         let is_page =
             program.image.isa == Isa::Aarch64 && program.bytes(from).get(3).is_some_and(|top| top & 0x9f == 0x90);
         for op in &block.ops {
+            if matches!(op.opcode, Opcode::Load | Opcode::LoadVector) && program.section_at(op.immediate).is_some() {
+                self.literals.push(op.immediate..op.immediate + u64::from(op.ty.bytes()));
+            }
             let branch = op.target().filter(|&target| target != block.end).map(|target| (target.0, Use::Branch));
             let constants = op.operands.iter().filter_map(|&operand| block.int_constant(operand));
             let constants = constants.chain(op.has_address().then_some(op.immediate));
@@ -110,14 +116,14 @@ impl Code {
     /// Marks what may be data that assembly code has not declared: anything between functions that is named, and the
     /// rest of a function from an address that an instruction works out.
     fn mark_named_data(&mut self, program: &Program<'_>, tables: &Tables<'_>) {
-        let functions = program.symbols.iter().filter(|symbol| symbol.kind == Kind::Function);
-        let mut extents: Vec<_> = functions.map(|symbol| symbol.address..symbol.address + symbol.size).collect();
-        extents.extend(tables.entries.iter().map(|entry| entry.code.clone()));
-        extents.sort_by_key(|extent| (extent.start, extent.end));
         // AArch64's assemblers declare all of it.
         if program.symbols.iter().any(|symbol| symbol.kind == Kind::StartOfCode) {
             return;
         }
+        let functions = program.symbols.iter().filter(|symbol| symbol.kind == Kind::Function);
+        let mut extents: Vec<_> = functions.map(|symbol| symbol.address..symbol.address + symbol.size).collect();
+        extents.extend(tables.entries.iter().map(|entry| entry.code.clone()));
+        extents.sort_by_key(|extent| (extent.start, extent.end));
         for &Reference { to, how, .. } in self.references.iter().filter(|reference| reference.how != Use::Branch) {
             let Some(section) = program.section_at(to) else { continue };
             let (before, after) = extents.split_at(extents.partition_point(|extent| extent.start <= to));

@@ -68,6 +68,10 @@ pub enum Refusal {
     Stripped,
     #[error("it has no relocations; link it with -Wl,--emit-relocs")]
     NoRelocations,
+    #[error(
+        "it has no relocations; build it with -ldflags '-linkmode=external -extldflags \"-static -Wl,--emit-relocs\"'"
+    )]
+    NoRelocationsInGo,
     #[error("it makes machine code on the stack, for a pointer to the nested function {0}; move that to file scope")]
     Trampoline(String),
     #[error("it does not fit a module: {0}")]
@@ -146,7 +150,8 @@ fn compile(path: &Path, explains: bool) -> Result<(Module, Vec<Remark>), Refusal
     let code = Code::discover(&program, &tables);
     // A short program in assembly may have had none to keep.
     if code.uses_pointers && !program.has_relocations {
-        return Err(Refusal::NoRelocations);
+        let is_go = program.symbols.iter().any(|symbol| symbol.name == "runtime.goexit.abi0");
+        return Err(if is_go { Refusal::NoRelocationsInGo } else { Refusal::NoRelocations });
     }
     let (rewritten, remarks) = escape::analyse(&program, &tables, &code, explains);
     Ok((emit::module(&program, &code, &rewritten)?, remarks))

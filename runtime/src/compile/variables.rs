@@ -44,6 +44,8 @@ pub struct Description {
     /// Whether the code reaches a variable only from that variable's own address. GCC's unoptimized code does, but an
     /// optimizer may step from any address in the frame to any other.
     pub keeps_bounds: bool,
+    /// Whether its result is known to take no more than one register.
+    pub has_small_result: bool,
 }
 
 /// Describes the functions, by their addresses. It leaves out whatever is not sound.
@@ -88,7 +90,10 @@ fn read_unit(unit: Unit<'_>, with_declarations: bool) -> gimli::Result<Vec<(u64,
                 let has_usual_base = matches!(base[..], [Operation::CallFrameCFA]);
                 open.push((entry.depth(), start.map(|_| (functions.len(), has_usual_base))));
                 let keeps_bounds = is_plain && has_usual_base;
-                functions.extend(start.map(|start| (start, Description { variables: Vec::new(), keeps_bounds })));
+                functions.extend(start.map(|start| {
+                    let has_small_result = keeps_bounds && has_small_result(unit, entry);
+                    (start, Description { variables: Vec::new(), keeps_bounds, has_small_result })
+                }));
             }
             (DW_TAG_variable | DW_TAG_formal_parameter, Some((index, has_usual_base))) => {
                 let (function, location) = (&mut functions[index].1, entry.attr_value(DW_AT_location));
@@ -129,11 +134,21 @@ fn referent<'a>(unit: Unit<'a>, value: Option<AttributeValue<Reader<'a>>>) -> Op
     unit.entry(offset).ok()
 }
 
-/// An attribute of `entry`, or of the variable that it is an inlined copy of.
+/// An attribute of `entry`, or of what it is a copy or the definition of.
 fn inherited<'a>(unit: Unit<'a>, entry: &Entry<'a>, name: DwAt) -> Option<AttributeValue<Reader<'a>>> {
-    let origin = |entry: &Entry<'a>| referent(unit, entry.attr_value(DW_AT_abstract_origin));
+    let origin = |entry: &Entry<'a>| {
+        referent(unit, entry.attr_value(DW_AT_abstract_origin).or_else(|| entry.attr_value(DW_AT_specification)))
+    };
     let mut origins = std::iter::successors(origin(entry), origin).take(MAX_DEPTH);
     entry.attr_value(name).or_else(|| origins.find_map(|origin| origin.attr_value(name)))
+}
+
+fn has_small_result<'a>(unit: Unit<'a>, function: &Entry<'a>) -> bool {
+    match inherited(unit, function, DW_AT_type) {
+        // Without a name, its declaration has not been found.
+        None => inherited(unit, function, DW_AT_name).is_some(),
+        ty => shape(unit, ty, MAX_DEPTH).is_some_and(|shape| shape.is_scalar),
+    }
 }
 
 fn declaration<'a>(unit: Unit<'a>, entry: &Entry<'a>) -> Option<(String, PathBuf, u64)> {

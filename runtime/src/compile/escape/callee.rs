@@ -9,8 +9,11 @@ use crate::compile::program::Program;
 /// The most instructions to look at.
 const PATIENCE: usize = 400;
 
-/// Whether the function at `callee`, or one that it calls, may read `register` before it is written.
-pub fn may_read(program: &Program<'_>, callee: u64, register: usize) -> bool {
+/// Whether a call of `callee` may read what is in `register`, or leave it there. It may then be the result, or be
+/// used later by a caller that knows the callee.
+pub fn may_use(program: &Program<'_>, callee: Option<u64>, register: usize) -> bool {
+    let is_argument = program.convention.arguments.contains(&register);
+    let Some(callee) = callee else { return is_argument };
     let (mut pending, mut seen, mut block) = (vec![callee], BTreeSet::new(), Block::default());
     while let Some(address) = pending.pop() {
         if !seen.insert(address) {
@@ -23,7 +26,10 @@ pub fn may_read(program: &Program<'_>, callee: u64, register: usize) -> bool {
             match op.opcode {
                 Opcode::Get if op.register() == Some(register) => return true,
                 Opcode::Set if op.register() == Some(register) => break,
-                Opcode::JumpIndirect | Opcode::CallIndirect | Opcode::Trap | Opcode::Leave => return true,
+                Opcode::JumpIndirect | Opcode::CallIndirect if !is_argument => {}
+                Opcode::JumpIndirect | Opcode::CallIndirect | Opcode::Return | Opcode::Trap | Opcode::Leave => {
+                    return true;
+                }
                 Opcode::Call => pending.extend([block.end.0, op.immediate]),
                 _ => pending.extend(op.target().map(|target| target.0)),
             }

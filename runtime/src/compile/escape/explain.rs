@@ -100,6 +100,7 @@ fn of_variable(function: &Function<'_>, decisions: &Decisions<'_>, variable: &Va
         Some(Verdict::Unwinder) => "it may be read when an exception passes",
         Some(Verdict::Inherited) => "it may be read before it is written",
         Some(Verdict::Costly) => "calls would save and restore it more often than it is used",
+        Some(Verdict::Marginal) => "its function would gain too little",
         Some(Verdict::Crowded) => "busier variables have taken the registers",
     })
 }

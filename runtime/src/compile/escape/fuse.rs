@@ -9,17 +9,23 @@ use weft_translator::cpu::{FLAGS, INT_REGISTERS};
 use weft_translator::module::MAX_LENGTH;
 use weft_translator::opt::Optimizer;
 
+use super::Function;
 use super::flow::{Exit, Graph, Node};
 use crate::compile::convention::{Registers, members, set_of};
-use crate::compile::program::Program;
 
-/// An instruction takes in no more once the ops that it is made from are this many.
-const MAX_OPS: usize = 200;
+// These keep an instruction within a module's limits on ops and on values that are live at once.
+/// The most ops that an instruction is made from, not counting those for registers.
+const MAX_OPS: usize = 100;
+/// The most registers that it may name.
+const MAX_REGISTERS: u32 = 16;
+/// How many of the latest results are used again by an equal op.
+const REMEMBERED: usize = 20;
 
 struct Fuser<'a> {
     graph: &'a Graph,
-    /// What other functions may read.
+    /// What a callee may read, and what the caller may.
     visible: Registers,
+    returned: Registers,
     spare: Registers,
     /// The stack pointer and the frame pointer, which an unwinder may read anywhere.
     bases: Registers,
@@ -27,13 +33,14 @@ struct Fuser<'a> {
     live: Vec<Registers>,
 }
 
-/// The function's new instructions. Only a function that `is_compiled` from C is known to pass no flags to another.
-pub fn fuse(graph: &Graph, program: &Program<'_>, is_compiled: bool, optimizer: &mut Optimizer) -> Vec<Block> {
-    let convention = program.convention;
-    let (spare, bases) =
-        (set_of(program.abi.spare_registers.clone()), set_of([convention.stack_pointer, convention.frame_pointer]));
-    let visible = set_of(0..REGISTERS) & !spare & !(Registers::from(is_compiled) << FLAGS);
-    let mut fuser = Fuser { graph, visible, spare, bases, live: Vec::new() };
+/// The function's new instructions.
+pub fn fuse(graph: &Graph, function: &Function<'_>, optimizer: &mut Optimizer) -> Vec<Block> {
+    let (convention, spare) = (function.program.convention, set_of(function.program.abi.spare_registers.clone()));
+    let bases = set_of([convention.stack_pointer, convention.frame_pointer]);
+    // Assembly code may pass the flags to another function.
+    let visible = set_of(0..REGISTERS) & !spare & !(Registers::from(function.keeps_bounds()) << FLAGS);
+    let returned = visible & !convention.clobbered | function.result_registers() | function.saved_registers();
+    let mut fuser = Fuser { graph, visible, returned, spare, bases, live: Vec::new() };
     fuser.live = graph.flow_backward(|index, after| {
         let at_exits = fuser.at_exits(index, after);
         graph.nodes[index].block.ops.iter().rev().fold(0, |live, op| match op.register() {
@@ -60,6 +67,16 @@ fn has_effect(op: &Op) -> bool {
     op.effects().any(Effects::STORES.and(Effects::WRITES)) && !op.is_set() && op.opcode != Opcode::Instruction
 }
 
+fn size(node: &Node) -> usize {
+    let is_work =
+        |op: &&Op| op.register().is_none() && !matches!(op.opcode, Opcode::Nop | Opcode::Instruction | Opcode::Jump);
+    node.block.ops.iter().filter(is_work).count()
+}
+
+fn named_by(node: &Node) -> Registers {
+    set_of(node.block.ops.iter().filter_map(Op::register))
+}
+
 fn written_by(node: &Node) -> Registers {
     set_of(node.block.ops.iter().filter(|op| op.is_set()).filter_map(Op::register))
 }
@@ -73,21 +90,27 @@ fn faults_late(node: &Node) -> bool {
 impl Fuser<'_> {
     /// The registers that may be read after a node, given those that its successors may read.
     fn at_exits(&self, index: usize, after: Registers) -> Registers {
-        after | self.bases | if self.graph.nodes[index].exit == Exit::None { 0 } else { self.visible }
+        let outside = match self.graph.nodes[index].exit {
+            Exit::None => 0,
+            Exit::Return => self.returned,
+            Exit::Call(_) | Exit::Tail(_) => self.visible,
+        };
+        after | outside | self.bases
     }
 
     /// The nodes that make one instruction with `first`.
     fn run_from(&self, first: usize) -> Vec<usize> {
-        let (nodes, mut run, mut written, mut ops) = (&self.graph.nodes, vec![first], 0, 0);
+        let (nodes, mut run, mut written, mut named, mut ops) = (&self.graph.nodes, vec![first], 0, 0, 0);
         let mut last = &nodes[first];
         while let [index] = last.successors[..] {
-            (written, ops) = (written | written_by(last), ops + last.block.ops.len());
+            (written, named, ops) = (written | written_by(last), named | named_by(last), ops + size(last));
             let next = &nodes[index];
             let is_straight = last.falls_through() && next.predecessors.len() == 1 && !next.is_named && index > first;
             // The unwinder takes a fault to be at the start of the instruction.
             let may_land_elsewhere = next.landing_pad.is_some() || next.call_site != nodes[first].call_site;
             if !is_straight
-                || ops + next.block.ops.len() > MAX_OPS
+                || ops + size(next) > MAX_OPS
+                || (named | named_by(next)).count_ones() > MAX_REGISTERS
                 || last.block.ops.iter().any(has_effect)
                 || faults_late(next)
                 || next.can_fault() && may_land_elsewhere
@@ -104,8 +127,7 @@ impl Fuser<'_> {
     /// Whether the `waiting` values are better set before `next`: at the end of a statement, or if the JIT would
     /// have to hold several across a fault, in the few registers that it has for that.
     fn is_good_end(&self, waiting: Registers, next: &Node) -> bool {
-        let mut ops = next.block.ops.iter();
-        let kept = waiting & !set_of(ops.by_ref().filter_map(Op::register));
+        let kept = waiting & !named_by(next);
         waiting != 0 && waiting & !self.spare == 0 || next.can_fault() && kept.count_ones() > 1
     }
 
@@ -133,7 +155,7 @@ impl Fuser<'_> {
                 }
                 None if op.effects() == Effects::PURE => {
                     let op = simplest(b, op);
-                    let known = computed.iter().find(|known| known.0 == op).map(|known| known.1);
+                    let known = computed.iter().rev().take(REMEMBERED).find(|known| known.0 == op).map(|known| known.1);
                     known.or_else(|| Some(b.push(op)).inspect(|&value| computed.push((op, value))))
                 }
                 None => None,

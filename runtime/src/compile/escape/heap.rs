@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use weft_translator::bytecode::{Address, Builder, Effects, Type};
+use weft_translator::bytecode::{Address, Builder, Effects, Op, Type};
 
 use super::Function;
 use super::flow::{Exit, Graph, Node};
@@ -98,7 +98,8 @@ fn can_grow(graph: &Graph, frame: &Frame<'_>, findings: &Findings) -> bool {
         .iter()
         .any(|(targets, _)| if targets.is_indexed { has_arguments } else { targets.frame.high >= 0 });
     let is_simple = |node: &Node| {
-        let leaves_sometimes = matches!(node.exit, Exit::Tail(_)) && !node.successors.is_empty();
+        let leaves_sometimes =
+            matches!(node.exit, Exit::Tail(_)) && node.block.ops.iter().filter_map(Op::target).count() != 1;
         !leaves_sometimes && node.accesses.iter().all(|access| access.place.end <= 0)
     };
     let entry = &graph.nodes[0];

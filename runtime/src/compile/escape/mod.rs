@@ -25,6 +25,7 @@ use self::frame::Frame;
 use self::heap::Allocator;
 use self::pointers::{Allocation, Findings};
 use self::slots::{Slot, Verdict};
+use super::convention::{GENERAL_REGISTERS, Registers, set_of};
 use super::discover::Code;
 use super::program::Program;
 use super::unwind::{Entry, Row, Tables};
@@ -120,6 +121,28 @@ fn is_cold_part(program: &Program<'_>, entry: &Entry<'_>) -> bool {
 }
 
 impl<'a> Function<'a> {
+    fn keeps_bounds(&self) -> bool {
+        self.description.is_some_and(|description| description.keeps_bounds)
+    }
+
+    /// The general registers that it saves for its caller.
+    fn saved_registers(&self) -> Registers {
+        let saved = self.rows.iter().flat_map(|row| &row.saved).filter(|saved| !self.rows[0].saved.contains(saved));
+        let registers = saved.map(|saved| self.program.convention.dwarf_register(saved.0));
+        set_of(registers.filter(|&register| register < GENERAL_REGISTERS))
+    }
+
+    /// Those of the registers that a call need not keep in which it may return something. An optimizer that sees all
+    /// the callers may choose any.
+    fn result_registers(&self) -> Registers {
+        let convention = self.program.convention;
+        match self.description.filter(|description| description.keeps_bounds) {
+            Some(description) if description.has_small_result => 1 << convention.results[0],
+            Some(_) => set_of(convention.results),
+            None => convention.clobbered,
+        }
+    }
+
     fn decide(&self, optimizer: &mut Optimizer) -> Result<Decisions<'a>, Obstacle> {
         let (convention, (base, distance)) =
             (self.program.convention, self.rows.first().ok_or(Obstacle::DynamicFrame)?.frame);
@@ -173,7 +196,7 @@ impl<'a> Function<'a> {
             if growth != 0 {
                 heap::grow_frame(&mut graph, growth, convention);
             }
-            let blocks = fuse::fuse(&graph, self.program, frame.keeps_bounds, optimizer);
+            let blocks = fuse::fuse(&graph, self, optimizer);
             if growth != 0 {
                 let calls =
                     graph.nodes.iter().filter(|node| matches!(node.exit, Exit::Call(_))).map(|node| node.address());

@@ -7,16 +7,14 @@ use std::ops::Range;
 use weft_translator::bytecode::meaning::evaluate;
 use weft_translator::bytecode::{Block, Effects, Op, Opcode, Type};
 
-use super::callee::may_read;
+use super::callee::may_use;
 use super::flow::{Exit, Graph, Node};
 use super::frame::Frame;
 use super::value::{Known, Targets};
 use super::{Function, Obstacle};
-use crate::compile::convention::{Registers, members, set_of};
+use crate::compile::convention::{GENERAL_REGISTERS, Registers, members, set_of};
 use crate::compile::unwind::row_at;
 
-/// The registers that can hold a pointer and be followed.
-const GENERAL_REGISTERS: usize = 32;
 const POINTER_SIZE: i64 = 8;
 
 /// A load or a store at a known place in the frame.
@@ -98,10 +96,7 @@ struct Walker<'a> {
 /// Analyses the function, and fills in each node's `stack` and `accesses`.
 pub fn follow(function: &Function<'_>, frame: &Frame<'_>, graph: &mut Graph) -> Result<Findings, Obstacle> {
     let convention = function.program.convention;
-    let saved = function.rows.iter().flat_map(|row| &row.saved);
-    let saved =
-        saved.filter(|saved| !function.rows[0].saved.contains(saved)).map(|saved| convention.dwarf_register(saved.0));
-    let private = set_of(saved.filter(|&register| register < GENERAL_REGISTERS)) | 1 << convention.stack_pointer;
+    let private = function.saved_registers() | 1 << convention.stack_pointer;
     let calls_malloc = |node: &usize| graph.nodes[*node].exit == Exit::Call(function.allocator.map(|it| it.malloc));
     let sites = (0..graph.nodes.len()).filter(|node| function.allocator.is_some() && calls_malloc(node));
     let allocations = sites.map(|node| Allocation { node, size: None, escape: None, frees: Vec::new() });
@@ -210,6 +205,9 @@ impl Walker<'_> {
     /// What is known of the result of `op`.
     fn step(&mut self, block: &Block, number: usize, op: &Op, state: &mut State) -> Known {
         use Opcode::*;
+        if matches!(op.opcode, Nop | Instruction | Jump) {
+            return Known::Nothing;
+        }
         let [a, b, c] = op.operands.map(|operand| match operand.op_index() {
             Some(index) => self.values[index],
             None => block.int_constant(operand).map_or(Known::Nothing, Known::Number),
@@ -292,11 +290,6 @@ impl Walker<'_> {
     /// Accounts for a call or a return at the end of `node`, before which the stack pointer was at `stack`.
     fn leave(&mut self, index: usize, node: &Node, stack: i64, state: &mut State) -> Result<(), Obstacle> {
         let (function, convention) = (self.function, self.function.program.convention);
-        // An optimizer may keep a value in any register that it knows a callee to leave alone, or pass one there.
-        let visible = |usual: &[usize]| match self.frame.keeps_bounds {
-            true => set_of(usual.iter().copied()),
-            false => convention.clobbered,
-        };
         let (top, first_argument) =
             (state.registers[convention.stack_pointer], state.registers[convention.arguments[0]]);
         let callee = match node.exit {
@@ -304,7 +297,7 @@ impl Walker<'_> {
             Exit::Return if top.exact_offset() != Some(0) => return Err(Obstacle::Unusual),
             Exit::Return => {
                 // The frame is gone, and so any address in it is of no use.
-                for value in members(visible(&convention.results)).map(|register| state.registers[register]) {
+                for value in members(function.result_registers()).map(|register| state.registers[register]) {
                     self.expose(value.outside_frame(), Cause::Returned);
                 }
                 return Ok(());
@@ -333,9 +326,9 @@ impl Walker<'_> {
             (_, Known::Allocation(number)) if is_free => self.findings.allocations[number].frees.push(index),
             (_, pointer) if is_free => self.expose(pointer, Cause::Passed(index)),
             _ => {
-                for register in members(visible(convention.arguments)).filter(|&it| state.registers[it].is_pointer()) {
-                    let known_callee = callee.filter(|_| self.frame.keeps_bounds);
-                    if known_callee.is_none_or(|callee| may_read(function.program, callee, register)) {
+                for register in members(convention.clobbered).filter(|&it| state.registers[it].is_pointer()) {
+                    // An optimizer may pass a value in any register.
+                    if !self.frame.keeps_bounds || may_use(function.program, callee, register) {
                         self.expose(state.registers[register], Cause::Passed(index));
                     }
                 }

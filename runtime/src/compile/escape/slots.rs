@@ -18,6 +18,10 @@ use crate::compile::program::Program;
 /// A set of the slots that are candidates.
 type Set = u128;
 
+/// Code that may be optimized is rewritten only if one in this many of its instructions would gain. Its slots are mostly
+/// spills for which the host has no register either, and rewritten code takes longer to load.
+const WORTHWHILE_SHARE: i64 = 4;
+
 /// What becomes of a slot.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Verdict {
@@ -33,6 +37,8 @@ pub enum Verdict {
     Inherited,
     /// Calls would save and restore it more often than it is used.
     Costly,
+    /// The function spends too little of its time on such slots.
+    Marginal,
     /// Busier slots have taken the registers.
     Crowded,
 }
@@ -73,7 +79,11 @@ pub fn promote(graph: &mut Graph, frame: &Frame<'_>, program: &Program<'_>) -> V
     candidates.sort_by_key(|slot| Reverse(slot.gain));
     candidates.truncate(Set::BITS as usize);
     candidates.sort_by_key(|slot| slot.place.start);
-    if !candidates.is_empty() {
+    let (gain, whole) =
+        (candidates.iter().map(|slot| slot.gain).sum::<i64>(), graph.nodes.iter().map(|node| node.weight));
+    if !frame.keeps_bounds && gain * WORTHWHILE_SHARE < whole.sum() {
+        candidates.iter_mut().for_each(|slot| slot.verdict = Verdict::Marginal);
+    } else if !candidates.is_empty() {
         let mut plan = Plan::new(graph, candidates);
         plan.assign(graph, program.abi.spare_registers.clone());
         plan.rewrite(graph, convention);

@@ -1,0 +1,4 @@
+/* All start-up. */
+#include <stdio.h>
+
+int main(void) { puts("hello"); }
