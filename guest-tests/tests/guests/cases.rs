@@ -61,9 +61,10 @@ pub fn native_trials() -> Vec<Trial> {
         trial(format!("native::case::{}", case.name), move || Run::new(case.program()).finish().expect(0, "ok\n"))
     };
     let mut trials: Vec<_> = cases(Isa::HOST).into_iter().map(native).collect();
+    let is_about_abi = |case: &Case| case.name.starts_with("call_") || case.source.to_str().unwrap().contains(".i386.");
     // A kernel need not run i386 programs.
     let is_unable = Command::new("/usr/i686-linux-gnu/lib/ld-linux.so.2").arg("--version").output().is_err();
-    for case in cases(Isa::I386).into_iter().filter(|case| case.source.to_str().unwrap().contains(".i386.")) {
+    for case in cases(Isa::I386).into_iter().filter(is_about_abi) {
         let case = Case { name: format!("{}::i386", case.name), flags: &["-static"], ..case };
         trials.push(native(case).with_ignored_flag(is_unable));
     }
