@@ -71,7 +71,11 @@ fn with_field(mut image: Vec<u8>, field: Range<usize>, value: u64) -> Vec<u8> {
 
 /// The size of the file header and the program headers, which the linker puts straight after it.
 fn headers_size(image: &[u8]) -> usize {
-    HEADER_SIZE + usize::from(image[ENTRY_COUNT.start]) * PROGRAM_HEADER_SIZE
+    match image[CLASS.start] {
+        // ELF32's are smaller, and its count is earlier.
+        1 => 52 + usize::from(image[44]) * 32,
+        _ => HEADER_SIZE + usize::from(image[ENTRY_COUNT.start]) * PROGRAM_HEADER_SIZE,
+    }
 }
 
 fn missing() {
@@ -155,7 +159,9 @@ fn mutated_headers() {
         [least_program("-static"), least_program("-static-pie"), with_interpreter(interpreter.to_str().unwrap())];
     let faults = [Signal::SEGV, Signal::BUS, Signal::ILL].map(|signal| Some(signal.as_raw()));
     let mut random = fastrand::Rng::with_seed(1);
-    for original in images {
+    let narrow = ["-static", "-static-pie"]
+        .map(|linkage| fs::read(build::program("exit.c", Isa::I386, &["-nostdlib", linkage])).unwrap());
+    for original in images.into_iter().chain(narrow) {
         run(&original).expect(RAN, "");
         for _ in 0..200 {
             let mut image = original.clone();

@@ -20,6 +20,7 @@ mod process;
 mod programs;
 mod reports;
 mod roots;
+mod strace;
 
 use libtest_mimic::{Arguments, Trial};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -63,6 +64,7 @@ fn main() {
         trials.extend(modules::pair_trials(pair));
         trials.extend(command::pair_trials(pair));
         trials.extend(reports::trials(pair));
+        trials.extend(strace::trials(pair));
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

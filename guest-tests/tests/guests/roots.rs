@@ -1,4 +1,4 @@
-//! Running AArch64 programs from a root folder: with `-L`, in a chroot, and through binfmt_misc.
+//! Running other ISAs' programs from a root folder: with `-L`, in a chroot, and through binfmt_misc.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -22,6 +22,8 @@ pub fn trials() -> impl IntoIterator<Item = Trial> {
         relative_root_lasts_across_exec,
         chroot_needs_no_registration,
         binfmt_misc_starts_weft,
+        binfmt_misc_starts_weft_for_i386,
+        each_isa_executes_the_others,
     )
 }
 
@@ -88,4 +90,17 @@ fn binfmt_misc_starts_weft() {
     let descriptors = Run::new("ls").arg("/proc/self/fd").finish().succeeded().output;
     let run = Run::new(Path::new(build::SOURCES).join("../scripts/in-root")).arg(build::weft()).arg(root());
     run.args(["bash", "-c", script]).finish().expect(0, &format!("aarch64\ncustom\n/bin/readlink\n{descriptors}"));
+}
+
+/// A program that the kernel ran itself would have the kernel's data page for clocks.
+fn binfmt_misc_starts_weft_for_i386() {
+    let run = Run::new(Path::new(build::SOURCES).join("../scripts/in-root")).arg(build::weft());
+    let maps = run.arg(build::root(Isa::I386)).args(["bash", "-c", "cat /proc/self/maps; :"]).finish().succeeded();
+    assert!(maps.output.contains("/bin/cat") && !maps.output.contains("[vvar]"), "{maps}");
+}
+
+fn each_isa_executes_the_others() {
+    use Isa::{Aarch64, I386, X86_64};
+    let chain = [I386, Aarch64, I386, X86_64, I386, I386].map(|isa| build::program("relay.c", isa, &[]));
+    weft().args(chain).finish().expect(0, "i686\naarch64\ni686\nx86_64\ni686\ni686\n");
 }

@@ -3,9 +3,10 @@
 
 use smallvec::SmallVec;
 
+use super::inline::Inliner;
 use super::profile::Profile;
 use crate::GuestAddress;
-use crate::bytecode::{Block, Opcode};
+use crate::bytecode::{Block, Op, Opcode};
 use crate::cache::Cache;
 use crate::engine::{Fetcher, FrontEnd};
 use crate::guest::Limits;
@@ -16,7 +17,7 @@ const MAX_VERTICES: usize = Set::BITS as usize;
 const MAX_OPS: usize = 12_000;
 /// A fault map holds the distance of each instruction from the entry in 32 bits.
 const MAX_DISTANCE: u64 = 1 << 30;
-/// The longest stub that is compiled into its callers.
+/// The longest stub or function that is compiled into its callers.
 const STUB_LIMITS: Limits = Limits { instructions: 6, ..Limits::BASIC };
 
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +50,7 @@ pub(super) struct Graph {
     pool: Vec<Vertex>,
     length: usize,
     ops: usize,
+    inliner: Inliner,
 }
 
 /// Where a region's code and counts come from.
@@ -122,6 +124,15 @@ impl Graph {
             None if is_dead_end(&vertex.block) => super::profile::Counts { runs: count, finishes: count },
             None => return None,
         };
+        let call = vertex.block.ops.last().filter(|op| op.opcode == Opcode::Call);
+        let callee = call.and_then(Op::target).filter(|&callee| is_near(callee, vertices));
+        let is_short = callee.is_some_and(|callee| explorer.lift(callee, STUB_LIMITS, &mut vertex.stub))
+            && is_dead_end(&vertex.stub)
+            && !vertex.stub.calls_out;
+        vertex.has_stub = is_short && vertex.stub.ops.last().is_some_and(|op| op.opcode == Opcode::JumpIndirect);
+        if is_short && !vertex.has_stub {
+            self.inliner.take_in_callee(&mut vertex.block, &vertex.stub, &mut explorer.front.optimizer);
+        }
         let (last, others) = vertex.block.ops.split_last()?;
         let arc = |target, count| Arc { target, vertex: None, count };
         vertex.arcs.clear();
@@ -137,11 +148,6 @@ impl Graph {
             _ => None,
         };
         vertex.arcs.extend(next.map(|target| arc(target, finishes)));
-        let callee = last.target().filter(|&callee| last.opcode == Opcode::Call && is_near(callee, vertices));
-        vertex.has_stub = callee.is_some_and(|callee| explorer.lift(callee, STUB_LIMITS, &mut vertex.stub))
-            && is_dead_end(&vertex.stub)
-            && !vertex.stub.calls_out
-            && vertex.stub.ops.last().is_some_and(|op| op.opcode == Opcode::JumpIndirect);
         vertex.departures = if last.opcode == Opcode::Jump { 0.0 } else { finishes };
         (vertex.runs, vertex.predecessors, vertex.incoming, vertex.body) = (counts.runs, 0, 0, 0);
         (self.length, self.ops) = (index + 1, self.ops + vertex.block.ops.len());

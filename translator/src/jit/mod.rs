@@ -3,6 +3,7 @@
 
 mod graph;
 mod homes;
+mod inline;
 mod lookahead;
 mod profile;
 mod region;

@@ -264,6 +264,7 @@ impl Emitter<'_> {
                 u32::from(plan.width) <= op.ty.bytes() && (is_single || plan.roles & role::RARE != 0)
             }
             Add | Sub | And | Or | Xor if is_adjacent && user.opcode == Store => self.updates_memory(op, user),
+            AddressOf if is_adjacent && user.opcode == X87Access => true,
             Add | Sub | AddressOf => is_single && plan.set != NOTHING && barrier < plan.set,
             ShiftLeft if is_single && plan.roles & role::INDEX != 0 => {
                 let other = user.operands[usize::from(user.operands[0] == Value::of_op(self.current))];

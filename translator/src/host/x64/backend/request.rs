@@ -90,7 +90,8 @@ impl Emitter<'_> {
         match op.opcode {
             X87 => self.code.bytes(&[opcode, modrm]),
             X87Access => {
-                let memory = self.address(Address::at(Int(operand)));
+                let sum = self.deferred(operand).map(|index| self.block.ops[index].address());
+                let memory = self.address(sum.unwrap_or(Address::at(Int(operand))));
                 self.code.plain(Type::I32, opcode.into(), extension(modrm >> 3), memory);
             }
             X87Status => {
