@@ -39,7 +39,8 @@ DISPATCH_METHODS = ("indirect", "switch")
 """These name the interpreter with a dispatch method other than its default."""
 MODULE_FLAGS = ("-g", "-static", "-Wl,--emit-relocs")
 """What a program is built with, for `weft compile` to make a module of it."""
-ENGINES = ("auto", "mirror", "jit", "interp", *DISPATCH_METHODS)
+ENGINES = ("auto", "mirror", "jit", "interp", *DISPATCH_METHODS, "qemu")
+"""The last puts QEMU in weft's place, to compare the counts."""
 
 
 @functools.cache
@@ -94,6 +95,8 @@ class Guest:
 
     def weft(self, binary: Path, engine: str) -> list[str]:
         """What goes before a program to run it under weft."""
+        if engine == "qemu":
+            return self.qemu()
         choice = ["interp", "--dispatch", engine] if engine in DISPATCH_METHODS else [engine]
         return [str(binary), "--engine", *choice, *self._root_option()]
 

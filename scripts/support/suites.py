@@ -221,7 +221,7 @@ CPYTHON_MODULES = """signal subprocess threading os posix faulthandler ctypes mm
 def _cpython_command(module: str, guest: Guest) -> list[str]:
     # The first opens network connections, the second sets the system's clock, and the third runs only where OpenGL
     # happens to be installed.
-    ignored = ["-i", "TestSendfile", "-i", "test_clock_settime", "-i", "Test_OpenGL_libs"]
+    ignored = ["-i", "TestSendfile", "-i", "test_clock_settime", "-i", "*OpenGL_libs.test_gl*"]
     return [str(guest.root / "usr/bin/python3"), "-u", "-B", "-m", "test", "-v", *ignored, f"test_{module}"]
 
 
@@ -241,21 +241,29 @@ STRESS_SIZES = {
 }
 
 
-def _stress_command(name: str, guest: Guest) -> list[str] | None:
-    cases = host.SCRIPTS.parent / "guest-tests/cases"
-    source = cases / f"stress_{name}.c"
-    version = zlib.crc32(b"".join(file.read_bytes() for file in [source, *sorted(cases.glob("*.h"))]))
-    program = _compiled(Path("stress", f"{name}-{version:08x}"), lambda _: ["-O2", "-DLARGE", source], guest)
-    return program and [*program, str(STRESS_SIZES[name])]
+CASES = host.SCRIPTS.parent / "guest-tests/cases"
+
+
+def _case_command(source: Path, size: int | None, guest: Guest) -> list[str] | None:
+    version = zlib.crc32(b"".join(file.read_bytes() for file in [source, *sorted(CASES.glob("*.h"))]))
+    name = Path("stress" if size else "cases", f"{source.stem}-{version:08x}")
+    program = _compiled(name, lambda _: ["-O2", *(["-DLARGE"] if size else []), source], guest)
+    return program and [*program, *([str(size)] if size else [])]
+
+
+def _case_tests() -> Iterator[Test]:
+    """Those that are for every ISA."""
+    portable = (source for source in sorted(CASES.glob("*.c")) if "." not in source.stem)
+    return (Test(source.stem, partial(_case_command, source, None)) for source in portable)
 
 
 def _stress_tests() -> Iterator[Test]:
-    return (Test(name, partial(_stress_command, name)) for name in STRESS_SIZES)
+    return (Test(name, partial(_case_command, CASES / f"stress_{name}.c", size)) for name, size in STRESS_SIZES.items())
 
 
 def _launch_stress(weft: list[str], command: list[str]) -> list[str]:
     """The signals are to land in threads that flush the cache."""
-    is_flushing = weft and Path(command[0]).name.startswith("signals")
+    is_flushing = weft and Path(command[0]).name.startswith("stress_signals")
     return [*weft, *(["--cache-size", "64K"] if is_flushing else []), *command]
 
 
@@ -328,6 +336,7 @@ SUITES = {
         native_oracle=True,
         launch=_launch_in_copy_of_root,
     ),
+    "cases": Suite(_case_tests, seconds=30, native_oracle=True),
     "stress": Suite(_stress_tests, unit="runs", seconds=900, native_oracle=True, launch=_launch_stress, rounds=20),
 }
 
