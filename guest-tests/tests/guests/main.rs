@@ -15,12 +15,16 @@ mod cases;
 mod command;
 mod modules;
 mod compile;
+mod counts;
+mod debugger;
+mod models;
 mod pairs;
 mod process;
 mod programs;
 mod reports;
 mod roots;
 mod strace;
+mod traces;
 
 use libtest_mimic::{Arguments, Trial};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -58,6 +62,7 @@ fn main() {
     trials.extend(bad_files::trials());
     trials.extend(roots::trials());
     trials.extend(modules::trials());
+    trials.extend([traces::trials, counts::trials, debugger::trials].into_iter().flat_map(|list| list()));
     for &pair in pairs::PAIRS {
         trials.extend(cases::trials(pair));
         trials.extend(programs::trials(pair));
@@ -65,6 +70,8 @@ fn main() {
         trials.extend(command::pair_trials(pair));
         trials.extend(reports::trials(pair));
         trials.extend(strace::trials(pair));
+        let tools = [traces::pair_trials, counts::pair_trials, models::pair_trials, debugger::pair_trials];
+        trials.extend(tools.into_iter().flat_map(|list| list(pair)));
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

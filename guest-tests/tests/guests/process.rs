@@ -69,7 +69,8 @@ impl Run {
         Outcome { errors: String::from_utf8_lossy(&shown).into(), ..outcome }
     }
 
-    fn finish_with_errors_to(mut self, errors: File) -> Outcome {
+    /// Runs it to its end, with this as standard error.
+    pub fn finish_with_errors_to(mut self, errors: File) -> Outcome {
         let output = NamedTempFile::new().unwrap();
         let words = [self.command.get_program()].into_iter().chain(self.command.get_args());
         let command = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");

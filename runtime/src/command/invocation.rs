@@ -12,7 +12,7 @@ use weft_translator::{EngineKind, Tiering};
 use super::Failure;
 use super::binfmt::Handover;
 use super::options::{DispatchMethod, Engine, Inherited, Run, read_options};
-use super::tools::ProcessorChoice;
+use super::tools::{ProcessorChoice, ToolFiles};
 use crate::linux::root::Root;
 use crate::linux::{InitialStack, Settings};
 use crate::tools::Escaped;
@@ -21,6 +21,7 @@ use crate::tools::Escaped;
 pub struct Invocation {
     pub settings: Settings,
     pub output: Option<PathBuf>,
+    pub tool_files: ToolFiles,
     pub inherited: Option<Inherited>,
     /// The program to run, as it was named.
     pub program: OsString,
@@ -102,7 +103,7 @@ pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
             })?;
         }
     }
-    run.settle_tools(stack);
+    let tool_files = run.settle_tools(stack)?;
     run.edit_environment(&mut stack.environment)?;
     let dispatch = match run.dispatch {
         DispatchMethod::Direct => Dispatch::Direct,
@@ -138,6 +139,7 @@ pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
         names_x86_model: matches!(run.cpu, Some(ProcessorChoice::X86(_))) && run.inherit.is_none(),
         settings,
         output: run.log_file,
+        tool_files,
         inherited: run.inherit.or(opened),
         program,
         file,

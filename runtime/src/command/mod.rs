@@ -83,6 +83,7 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
     let Invocation {
         settings,
         output,
+        tool_files,
         inherited,
         program: program_name,
         file,
@@ -123,8 +124,9 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
         ));
     }
     if inherited.is_none() && settings.reports.has_text() {
-        open_report(output.as_deref(), &hidden)?;
+        open_report(output.as_deref(), Role::Report, &hidden)?;
     }
+    tool_files.open(&settings.reports, &hidden)?;
     stack.arguments = arguments;
     linux::launch(
         Launch { program, path: path.clone(), stack, hidden, stacks, may_interpret: inherited.is_some() },
@@ -156,7 +158,7 @@ fn find_program(name: &OsStr, search_path: Option<&OsStr>) -> Result<PathBuf, Fa
     })
 }
 
-fn open_report(path: Option<&Path>, hidden: &Hidden) -> Result<(), Failure> {
+fn open_report(path: Option<&Path>, role: Role, hidden: &Hidden) -> Result<(), Failure> {
     match path {
         Some(path) => {
             // Several processes may write to it.
@@ -165,9 +167,9 @@ fn open_report(path: Option<&Path>, hidden: &Hidden) -> Result<(), Failure> {
             let file = options.write(true).create(true).truncate(true).open(path).map_err(|error| {
                 Failure::of_file(FAILED, path.as_os_str(), format_args!("cannot write: {error}; name another file"))
             })?;
-            hidden.keep(Role::Report, &file);
+            hidden.keep(role, &file);
         }
-        None => hidden.keep(Role::Report, &std::io::stderr()),
+        None => hidden.keep(role, &std::io::stderr()),
     }
     Ok(())
 }

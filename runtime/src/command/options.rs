@@ -12,7 +12,8 @@ use weft_translator::Config;
 use weft_translator::opt::Passes;
 
 use super::Failure;
-use super::tools::{Part, ProcessorChoice, Trace, Watcher, parse_processor};
+use super::tools::{Count, Cover, Part, ProcessorChoice, Trace, Watcher, parse_processor, parse_tool_file};
+use crate::linux::Role;
 use crate::tools::Escaped;
 
 const EXAMPLES: &str = "\
@@ -20,6 +21,10 @@ Examples:
   weft ls -l                    run a program
   weft --stats python3 app.py   and count the translator's work
   weft trace -o ls.trace ls     print each block as it is translated
+  weft count ./app              count its instructions, by function
+  weft cover -o app.drcov ./app record the code that runs
+  weft -cpu x86-64-v2 ./app     check that it runs on an older processor
+  weft -g 1234 ./app            wait for GDB's `target remote :1234`
 
 Everything after PROGRAM is the guest's. weft exits as the guest does, or with 125 if it fails itself,
 126 if it cannot run PROGRAM and 127 if there is none.";
@@ -41,6 +46,10 @@ enum Tool {
     Run(Run),
     /// Run a program, and print each block as it is translated
     Trace(Trace),
+    /// Run a program, and count its instructions exactly, in all and by function
+    Count(Count),
+    /// Run a program, and record which of its code runs
+    Cover(Cover),
     /// Make a bytecode module of C or C++ sources, or of a static ELF program
     Compile(crate::compile::Request),
     /// Make a bytecode module from its text form
@@ -113,6 +122,9 @@ pub struct Run {
     /// The processor: x86-64, x86-64-v2, x86-64-v3, x86-64-v4, a name such as Nehalem, or max [default: max]
     #[arg(long, value_name = "MODEL", value_parser = parse_processor, help_heading = QEMU)]
     pub cpu: Option<ProcessorChoice>,
+    /// Wait for GDB on this port of 127.0.0.1; with 0, weft picks one and prints it
+    #[arg(short = 'g', value_name = "PORT", help_heading = QEMU)]
+    pub port: Option<u16>,
     /// Print each system call
     #[arg(long, help_heading = QEMU)]
     pub strace: bool,
@@ -127,6 +139,8 @@ pub struct Run {
     pub inherit: Option<Inherited>,
     #[arg(long, hide = true, requires = "inherit")]
     pub lineage: Option<String>,
+    #[arg(long, hide = true, requires = "inherit", value_parser = parse_tool_file)]
+    pub tool_file: Vec<(Role, RawFd)>,
     #[arg(skip)]
     pub watcher: Watcher,
     /// An ELF program, a #! script or a .wbc module, and its arguments; a bare name is looked up in PATH
@@ -202,7 +216,7 @@ fn double_dashes(arguments: &mut [OsString], grammar: &clap::Command) {
 pub fn read_options(mut arguments: Vec<OsString>) -> Result<Run, Failure> {
     let is_plain = |first: &OsString| {
         !first.as_bytes().starts_with(b"-")
-            && !["run", "trace", "compile", "asm", "disasm", "binfmt"].iter().any(|tool| first == tool)
+            && !["run", "trace", "count", "cover", "compile", "asm", "disasm", "binfmt"].iter().any(|tool| first == tool)
     };
     match &arguments[..] {
         [_, first, ..] if is_plain(first) => return Ok(Run { command: arguments.split_off(1), ..Run::default() }),
@@ -220,6 +234,8 @@ pub fn read_options(mut arguments: Vec<OsString>) -> Result<Run, Failure> {
     let parsed = parsed.map_err(|error| usage_failure(&error))?;
     Ok(match parsed.tool {
         Some(Tool::Trace(trace)) => trace.into(),
+        Some(Tool::Count(count)) => count.into(),
+        Some(Tool::Cover(cover)) => cover.into(),
         Some(Tool::Run(run)) => run,
         Some(Tool::Compile(request)) => {
             request.run().map_err(Failure::own)?;

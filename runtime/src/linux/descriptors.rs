@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use super::signal;
-use crate::host::{Sysno, address_of_mut, system_call};
+use crate::host::{Errno, Sysno, address_of, address_of_mut, system_call};
 
 /// What a hidden descriptor is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,17 @@ pub enum Role {
     PerfMap,
     /// The guest's file, if it has no path.
     Program,
+    /// Where the report of `count` or `cover` goes.
+    Results,
+    /// The shares of that report.
+    Ledger,
+    /// The connection to GDB.
+    Debugger,
+}
+
+impl Role {
+    /// Those of the tools that last across `execve`, besides [`Self::Report`].
+    pub const OF_TOOLS: [Self; 3] = [Self::Results, Self::Ledger, Self::Debugger];
 }
 
 const NONE: RawFd = -1;
@@ -28,7 +39,7 @@ const CEILING: u64 = 1024;
 
 /// The hidden descriptors of one descriptor table.
 #[derive(Debug)]
-pub struct Hidden([AtomicI32; 4]);
+pub struct Hidden([AtomicI32; Role::Debugger as usize + 1]);
 
 impl Default for Hidden {
     fn default() -> Self {
@@ -110,13 +121,41 @@ impl Hidden {
         }
     }
 
+    /// The open file, which is not to be dropped.
+    pub fn file(&self, role: Role) -> Option<ManuallyDrop<File>> {
+        // SAFETY: the descriptor stays open, as the file is not dropped.
+        self.get(role).map(|descriptor| ManuallyDrop::new(unsafe { File::from_raw_fd(descriptor) }))
+    }
+
+    /// Whether every write goes to the end of the file.
+    pub fn appends(&self, role: Role) -> bool {
+        // SAFETY: the call only asks.
+        let flags = unsafe { system_call(Sysno::fcntl, [self.get(role).unwrap_or(NONE) as u64, libc::F_GETFL as u64]) };
+        flags.is_ok_and(|flags| flags as i32 & libc::O_APPEND != 0)
+    }
+
+    /// Keeps other processes from taking their turn at the file until the result is dropped, or this one dies.
+    pub fn take_turn(&self, role: Role) -> Turn {
+        let turn = Turn(self.get(role).unwrap_or(NONE));
+        turn.set(libc::F_WRLCK);
+        turn
+    }
+
     /// Writes a report, without the guest noticing if that fails. After a failure, later writes do nothing.
     pub fn write(&self, role: Role, text: &str) {
-        let Some(descriptor) = self.get(role) else { return };
-        // SAFETY: the descriptor stays open, as the file is not dropped.
-        let mut file = ManuallyDrop::new(unsafe { File::from_raw_fd(descriptor) });
+        let _ = self.try_write(role, text.as_bytes());
+    }
+
+    /// As [`Self::write`], and gives the failure.
+    pub fn try_write(&self, role: Role, bytes: &[u8]) -> io::Result<()> {
+        let (Some(descriptor), Some(mut file), false) = (self.get(role), self.file(role), bytes.is_empty()) else {
+            return Ok(());
+        };
+        // Only a plain file keeps the long writes of several processes apart by itself.
+        let may_mingle = bytes.len() > libc::PIPE_BUF && !file.metadata().is_ok_and(|metadata| metadata.is_file());
+        let _turn = may_mingle.then(|| self.take_turn(role));
         let written = signal::without_pipe_signal(|| {
-            let mut rest = text.as_bytes();
+            let mut rest = bytes;
             while !rest.is_empty() {
                 match file.write(rest) {
                     Ok(length) => rest = &rest[length..],
@@ -134,5 +173,24 @@ impl Hidden {
         if written.is_err() {
             self.adopt(role, NONE);
         }
+        written
+    }
+}
+
+/// A lock on a whole file.
+pub struct Turn(RawFd);
+
+impl Turn {
+    fn set(&self, kind: i32) {
+        let lock = libc::flock { l_type: kind as i16, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+        let request = [self.0 as u64, libc::F_SETLKW as u64, address_of(&lock)];
+        // SAFETY: the call reads `lock`.
+        while unsafe { system_call(Sysno::fcntl, request) } == Err(Errno::EINTR) {}
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.set(libc::F_UNLCK);
     }
 }

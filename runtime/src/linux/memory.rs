@@ -12,6 +12,7 @@ use rangemap::{RangeMap, RangeSet};
 use weft_translator::address::PAGE_SIZE;
 use weft_translator::event::Event;
 use weft_translator::guest::Guest;
+use weft_translator::instrument::Probes;
 use weft_translator::{Fetched, GuestAddress, GuestCode};
 
 use super::low::LowSpace;
@@ -257,6 +258,19 @@ impl GuestCode for Memory {
 
     fn guest_at(&self, address: GuestAddress) -> Option<&'static dyn Guest> {
         self.foreign.as_ref().filter(|(range, _)| range.contains(&address.0)).map(|(_, guest)| *guest)
+    }
+
+    #[inline]
+    fn probes(&self, pc: GuestAddress) -> Probes {
+        self.tools.probes(pc)
+    }
+
+    fn tally(&self, boundaries: &[GuestAddress]) -> Option<u32> {
+        self.tools.tally(boundaries)
+    }
+
+    fn cut_short(&mut self, slot: u32, pc: GuestAddress, is_counted: bool) {
+        self.tools.cut_short(slot, pc, is_counted);
     }
 
     fn stabilize(&mut self, page: GuestAddress) -> bool {

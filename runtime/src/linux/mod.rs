@@ -6,6 +6,7 @@ mod load;
 mod low;
 mod memory;
 pub mod module;
+mod placement;
 mod process;
 mod processor;
 mod procfs;
@@ -17,8 +18,10 @@ mod start;
 pub mod syscall;
 mod thread;
 mod user;
+mod watch;
 
 pub use descriptors::{Hidden, Role};
+pub use placement::Areas;
 pub use process::{Launch, LaunchError, Settings, launch};
 pub use processor::x86_mode;
 pub use procfs::{Mapping, mappings, path_of};

@@ -56,7 +56,7 @@ impl Thread {
 
     /// Ends the process. No signal would do, as the program has done nothing that a processor forbids.
     pub(super) fn stop_without_code(&self) -> ! {
-        self.finish_reports();
+        self.finish_reports(super::reports::Ending::Exit(crate::command::FAILED));
         crate::tools::report_missing_code(self.vcpu.cpu.pc);
         host::exit(crate::command::FAILED)
     }

@@ -20,6 +20,7 @@ use super::abi::{self, Abi};
 use super::descriptors::{Hidden, Role};
 use super::load::{Loaded, load};
 use super::memory::{Memory, host_protection};
+use super::placement::Placed;
 use super::program::{Executable, Program, Refusal};
 use super::root::Root;
 use super::start::{InitialStack, Layout};
@@ -71,6 +72,8 @@ pub enum LaunchError {
     Segments(Errno),
     #[error(transparent)]
     Interpreter(Refusal),
+    #[error("cannot start the tool: {}; raise `ulimit -v` and `ulimit -u`", .0.description().unwrap_or("unknown error"))]
+    Tool(Errno),
     #[error(transparent)]
     Model(#[from] processor::Unavailable),
 }
@@ -99,7 +102,7 @@ pub struct Process {
     pub root: Option<Root>,
     pub running_threads: AtomicUsize,
     /// Threads that have called `exit`, which are freed once they are gone.
-    pub exited_threads: Mutex<Vec<Box<Thread>>>,
+    pub exited_threads: Mutex<Vec<Placed>>,
 }
 
 static DIRECT_CALLS: DirectCalls = [const { std::sync::atomic::AtomicU8::new(0) }; _];
@@ -226,17 +229,18 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
     };
     drop(stack);
     let process: &'static Process = Box::leak(Box::new(process));
-    if abi.is_host() && !process.settings.reports.system_calls {
+    if abi.is_host() && !process.settings.reports.needs_system_calls() {
         syscall::allow_direct_calls(&DIRECT_CALLS);
     }
     process.review_direct_calls(&hidden);
 
     let mut vcpu = process.translator.new_vcpu();
     abi.start(&mut vcpu.cpu, GuestAddress(entry), process.layout.pointer);
-    let thread = Box::leak(Thread::new(process, vcpu, stacks, signal::State::default(), Arc::new(hidden)));
+    let thread = Thread::new(process, vcpu, stacks, signal::State::default(), Arc::new(hidden));
+    let thread = thread.map_err(LaunchError::Tool)?.leak();
     thread.bind();
     thread.inherit_signals();
-    thread.begin_reports(engine);
+    thread.begin_reports(engine).map_err(LaunchError::Tool)?;
     thread.run()
 }
 

@@ -93,6 +93,14 @@ impl InitialStack {
         values.filter_map(|rest| rest.strip_prefix(b"=")).map(OsStr::from_bytes).next()
     }
 
+    /// Takes away what would make a program run other instructions from one run or host to the next: the random bytes,
+    /// the gap on its stack, and the host's vDSO, whose loops depend on the time.
+    pub fn make_repeatable(&mut self) {
+        self.random = *b"weft: not random";
+        self.auxiliary.retain(|pair| pair[0] != libc::AT_SYSINFO_EHDR);
+        self.auxiliary.iter_mut().filter(|pair| pair[0] == AT_RANDOM).for_each(|pair| pair[1] = 0);
+    }
+
     /// A number that is random unless address randomization is off.
     pub fn layout_entropy(&self) -> u64 {
         self.top().wrapping_neg() / PAGE_SIZE

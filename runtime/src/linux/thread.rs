@@ -6,10 +6,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use bytemuck::Pod;
 use weft_translator::guest::aarch64;
 use weft_translator::host::x64::thread::gs_base;
+use weft_translator::instrument::log::BlockLog;
 use weft_translator::{GuestAddress, Stop, Trap, Vcpu, interp};
 
 use super::descriptors::Hidden;
 use super::memory::pages;
+use super::placement::Placed;
 use super::process::{self, Process};
 use super::signal::{self, Fault, Info};
 use super::{syscall, user};
@@ -48,12 +50,15 @@ unsafe impl Send for Thread {}
 impl Thread {
     pub(super) fn new(
         process: &'static Process,
-        vcpu: Vcpu,
+        mut vcpu: Vcpu,
         stacks: Stacks,
         signals: signal::State,
         hidden: Arc<Hidden>,
-    ) -> Box<Self> {
-        let thread = Box::new(Self {
+    ) -> Outcome<Placed> {
+        if process.settings.reports.execution.is_some() {
+            vcpu.log = BlockLog::new();
+        }
+        let thread = Self {
             vcpu,
             process,
             signals,
@@ -68,10 +73,12 @@ impl Thread {
             i386: Default::default(),
             releases_seen: 0,
             has_used_wild_address: false,
-        });
-        // SAFETY: the box keeps the processor in place, and every thread is detached before it is dropped.
-        unsafe { process.translator.lock().attach(&thread.vcpu) };
-        thread
+        };
+        let mut locked = process.translator.lock();
+        let thread = Placed::new(thread, locked.memory().tools.areas())?;
+        // SAFETY: the processor stays in place, and every thread is detached before it is dropped.
+        unsafe { locked.attach(&thread.vcpu) };
+        Ok(thread)
     }
 
     /// Makes this the calling thread's state. Signals must not reach weft's handler before then.
@@ -92,8 +99,7 @@ impl Thread {
 
     pub(super) fn run(&mut self) -> ! {
         loop {
-            // SAFETY: the thread is attached and bound, and `signal::receive` passes faults on.
-            match unsafe { self.process.translator.run(&mut self.vcpu) } {
+            match self.run_guest() {
                 Stop::Trap(trap @ (Trap::SystemCall | Trap::LegacySystemCall)) => syscall::dispatch(self, trap),
                 Stop::Trap(Trap::CodeChanged) => {
                     self.process.translator.lock().invalidate(aarch64::state::changed_code(&self.vcpu.cpu));
@@ -119,14 +125,21 @@ impl Thread {
 
     /// Runs an instruction that `mirror` cannot copy.
     fn interpret_instruction(&mut self) {
-        let mut bytes = [0; 15];
-        let length = user::read_some(self.vcpu.cpu.pc.0, &mut bytes);
+        let (mut bytes, pc) = ([0; 15], self.vcpu.cpu.pc);
+        let length = user::read_some(pc.0, &mut bytes);
         if self.process.guest.x86_processor().is_some_and(|processor| processor.lacks(&bytes[..length]).is_some()) {
             return self.raise_trap(Trap::Unsupported);
         }
         let is_stepping = self.process.abi.isa().guest().single_step_test()(&self.vcpu.cpu);
         // SAFETY: `signal::receive` passes faults on.
-        match unsafe { weft_translator::interpret_unmirrored(&bytes[..length], &mut self.vcpu.cpu) } {
+        let outcome = unsafe { weft_translator::interpret_unmirrored(&bytes[..length], &mut self.vcpu.cpu) };
+        // A string instruction may take several turns.
+        if self.process.settings.reports.summary.is_some() && outcome == interp::Outcome::Exit && self.vcpu.cpu.pc != pc
+        {
+            let length = self.process.abi.isa().instruction_length(&bytes[..length]);
+            self.process.translator.lock().memory().tools.ran_alone(pc, length);
+        }
+        match outcome {
             interp::Outcome::Exit if is_stepping => self.raise(Fault::single_step(self.vcpu.cpu.pc), None),
             interp::Outcome::Exit => {}
             interp::Outcome::Trap(trap) => self.raise_trap(trap),

@@ -30,6 +30,17 @@ fn write_error(text: &[u8]) {
     unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
 }
 
+/// Writes one line of weft's own.
+pub fn warn(message: impl std::fmt::Display) {
+    write_error(format!("weft: {message}\n").as_bytes());
+}
+
+/// Ends the process, as a tool cannot go on.
+pub fn give_up(message: impl std::fmt::Display) -> ! {
+    warn(message);
+    crate::host::exit(crate::command::FAILED)
+}
+
 pub fn report_crash(fault: &Fault, trap: Option<Trap>, cpu: &Cpu, abi: &dyn Abi, guest: &dyn Guest) {
     let (is_terminal, is_unsupported) = (std::io::stderr().is_terminal(), trap == Some(Trap::Unsupported));
     if !is_terminal && !is_unsupported {

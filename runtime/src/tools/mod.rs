@@ -1,78 +1,66 @@
 //! What weft can report about a guest: a trace, counts, coverage, names for `perf`, and where it crashed.
 
+mod count;
+mod cover;
 mod crash;
 mod escape;
+mod execution;
+pub mod gdb;
 mod identity;
+pub mod ledger;
 mod locate;
 mod perf_map;
+mod requests;
 mod stats;
 pub mod strace;
+mod tally;
 mod trace;
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 pub use crash::{report_crash, report_missing_code, report_own_crash};
 pub use escape::Escaped;
+use execution::Lister;
 pub use identity::Identity;
 use locate::Locator;
 use perf_map::PerfMap;
+pub use requests::{CoverFormat, Debugging, Execution, Requests, Summary, TextFormat};
 pub use stats::report_stats;
+use tally::Tallies;
 pub use trace::MemoryChange;
 use trace::Tracer;
+use weft_translator::GuestAddress;
 use weft_translator::event::Event;
+use weft_translator::instrument::Probes;
 
-use crate::linux::{Hidden, Mapping, Role, Thread};
+use crate::linux::{Areas, Hidden, Mapping, Role, Thread};
+use crate::trace::Names;
 use crate::trace::record::Record;
-use crate::trace::{Names, Options};
 
-/// What a trace shows of each block that runs.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Execution {
-    Blocks,
-    Registers,
-}
-
-/// The reports that the user has asked for.
-#[derive(Clone, Debug, Default)]
-pub struct Requests {
-    pub trace: Option<Options>,
-    pub execution: Option<Execution>,
-    pub system_calls: bool,
-    pub stats: bool,
-    pub perf_map: bool,
-    /// The [`Identity::lineage`] of a process that has executed this program.
-    pub lineage: Option<String>,
-}
-
-impl Requests {
-    /// Whether anything is written to the report's descriptor.
-    pub fn has_text(&self) -> bool {
-        self.trace.is_some() || self.system_calls || self.stats
-    }
-
-    pub fn needs_blocks(&self) -> bool {
-        self.trace.as_ref().is_some_and(|trace| trace.show.any()) || self.perf_map
-    }
-
-    /// Whether anything is left to write when the process ends, so that no signal may end it unseen.
-    pub fn needs_ending(&self) -> bool {
-        self.stats || self.execution.is_some()
-    }
-}
-
-/// The tools that watch translation.
+/// The tools that watch translation. They are used under the translator's lock.
 pub struct Tools {
-    locator: Locator,
+    /// What every instruction gets.
+    probes: Probes,
+    /// An engine asks for a tally while it holds the guest's memory, so these two change through a shared reference.
+    locator: RefCell<Locator>,
+    tallies: RefCell<Option<Tallies>>,
     perf_map: Option<PerfMap>,
     tracer: Option<Tracer>,
+    lister: Option<Lister>,
+    has_ended: bool,
 }
 
 impl Tools {
     pub fn new(requests: &Requests, hidden: &Hidden) -> Self {
         let mut tools = Self {
-            locator: Locator::default(),
+            probes: Probes::NONE,
+            locator: RefCell::default(),
+            tallies: RefCell::new(requests.summary.map(Tallies::new)),
             perf_map: requests.perf_map.then(PerfMap::default),
             tracer: requests.trace.clone().map(Tracer::new),
+            lister: (requests.execution == Some(Execution::Blocks)).then(Lister::default),
+            has_ended: false,
         };
         tools.begin_process(hidden);
         tools
@@ -80,49 +68,125 @@ impl Tools {
 
     /// Starts the reports that each process has to itself.
     pub fn begin_process(&mut self, hidden: &Hidden) {
+        gdb::forget(hidden);
         if let Some(perf_map) = &mut self.perf_map {
             perf_map.create(hidden);
         }
+        if let Some(tallies) = self.tallies.get_mut() {
+            tallies.clear();
+        }
     }
 
-    /// The trace, unless there is none or nothing reads it any more.
-    fn tracer(tracer: &mut Option<Tracer>) -> Option<(&mut Tracer, &'static Thread)> {
-        let (tracer, thread) = (tracer.as_mut()?, Thread::current());
-        thread.hidden.get(Role::Report).map(|_| (tracer, thread))
+    /// Chooses the probes, before anything is translated.
+    pub fn choose_probes(&mut self, requests: &Requests, is_mirrored: bool) {
+        self.probes = match (requests.summary, requests.execution) {
+            (Some(Summary::Count(_)), _) => Probes::COUNT,
+            (Some(Summary::Cover(_)), _) => Probes::MARK,
+            // A call from mirrored code costs too much for every block.
+            (_, Some(Execution::Blocks)) if is_mirrored => Probes::LOG,
+            (_, Some(_)) => Probes::BLOCK,
+            _ => Probes::NONE,
+        };
+    }
+
+    #[inline]
+    pub fn probes(&self, pc: GuestAddress) -> Probes {
+        self.probes | Probes::INSTRUCTION.when(gdb::attached().is_some_and(|debugger| debugger.has_breakpoint(pc)))
+    }
+
+    pub fn tally(&self, boundaries: &[GuestAddress]) -> Option<u32> {
+        self.tallies.borrow_mut().as_mut()?.slot(boundaries, &mut self.locator.borrow_mut())
+    }
+
+    pub fn cut_short(&mut self, slot: u32, pc: GuestAddress, is_counted: bool) {
+        if let Some(tallies) = self.tallies.get_mut() {
+            tallies.cut_short(slot, pc, is_counted);
+        }
+    }
+
+    /// Is told of an instruction that has run outside the cache.
+    pub fn ran_alone(&mut self, pc: GuestAddress, length: usize) {
+        if let Some(tallies) = self.tallies.get_mut() {
+            tallies.ran_alone(pc, length, self.locator.get_mut());
+        }
+    }
+
+    /// Where threads must be placed, if they have tallies.
+    pub fn areas(&mut self) -> Option<&mut Areas> {
+        self.tallies.get_mut().as_mut().map(|tallies| &mut tallies.areas)
+    }
+
+    /// Adds to the trace, after the blocks that the calling thread has run, unless there is none or nothing reads it.
+    fn trace(&mut self, action: impl FnOnce(&mut Tracer, &Thread, &mut Locator)) {
+        let Some(tracer) = &mut self.tracer else { return };
+        let (thread, locator) = (Thread::current(), self.locator.get_mut());
+        if thread.hidden.get(Role::Report).is_some() {
+            self.lister.iter_mut().for_each(|lister| lister.drain(thread, &thread.hidden, tracer, locator));
+            action(tracer, thread, locator);
+        }
     }
 
     /// Is told that the first thread is about to run a program.
     pub fn begin_program(&mut self, program: Record, mappings: &[Mapping]) {
-        if let Some((tracer, thread)) = Self::tracer(&mut self.tracer) {
-            tracer.begin(thread, program, mappings);
-        }
+        self.trace(|tracer, thread, _| tracer.begin(thread, program, mappings));
     }
 
     /// Is told that code has been mapped or unmapped.
     pub fn code_mapping_changed(&mut self, range: Range<u64>) {
-        self.locator.mapping_changed(range);
+        self.locator.get_mut().mapping_changed(range);
+        self.lister.iter_mut().for_each(Lister::forget);
     }
 
     /// Is told of what the guest has done to its memory.
     pub fn memory_changed(&mut self, range: &Range<u64>, change: MemoryChange) {
-        if let Some((tracer, thread)) = Self::tracer(&mut self.tracer) {
-            tracer.memory_changed(thread, range, change);
-        }
+        self.trace(|tracer, thread, _| tracer.memory_changed(thread, range, change));
     }
 
     pub fn observe(&mut self, event: Event<'_>) {
         if let (Some(perf_map), Event::Translated(block)) = (&mut self.perf_map, event) {
-            perf_map.add(block, &self.locator.place(block.pc), &Thread::current().hidden);
+            perf_map.add(block, &self.locator.get_mut().place(block.pc), &Thread::current().hidden);
         }
-        if let Some((tracer, thread)) = Self::tracer(&mut self.tracer) {
-            tracer.observe(thread, event, &mut self.locator);
+        self.trace(|tracer, thread, locator| tracer.observe(thread, event, locator));
+    }
+
+    /// Lists the block that the calling thread is about to run, with its registers.
+    pub fn list_registers(&mut self) {
+        self.trace(|tracer, thread, locator| execution::list_with_registers(thread, tracer, locator));
+    }
+
+    /// Lists the blocks in a thread's log. Says whether the trace has just lost its reader, and so needs no more probes.
+    pub fn list_blocks(&mut self, thread: &Thread) -> bool {
+        self.trace(|_, _, _| {});
+        let hidden = &Thread::current().hidden;
+        match (&mut self.lister, &mut self.tracer, hidden.get(Role::Report)) {
+            (Some(lister), Some(tracer), Some(_)) => lister.drain(thread, hidden, tracer, self.locator.get_mut()),
+            (_, _, None) => return std::mem::take(&mut self.probes) != Probes::NONE,
+            _ => {}
+        }
+        false
+    }
+
+    /// Writes what is due when a program ends. If the process ends too, only the first thread to get here does that.
+    pub fn finish(&mut self, is_last_program: bool) {
+        if self.has_ended {
+            return;
+        }
+        let thread = Thread::current();
+        let is_first_process = thread.identity.origin().process == "1";
+        if is_first_process && is_last_program {
+            self.trace(|tracer, thread, _| tracer.finish(thread));
+        }
+        if let Some(tallies) = self.tallies.get_mut()
+            && let Err(error) =
+                ledger::settle(tallies, self.locator.get_mut(), &thread.hidden, is_first_process && is_last_program)
+            && error.kind() != std::io::ErrorKind::BrokenPipe
+        {
+            crash::warn(format_args!("cannot write the report: {error}; name another file with -o"));
         }
     }
 
-    /// Writes what is due when a program ends.
-    pub fn finish(&mut self) {
-        if let Some((tracer, thread)) = Self::tracer(&mut self.tracer) {
-            tracer.finish(thread);
-        }
+    /// Is told that the process is certain to end, so that no other thread writes the reports again.
+    pub fn end(&mut self) {
+        self.has_ended = true;
     }
 }

@@ -106,8 +106,7 @@ impl Tracer {
 
     pub fn finish(&mut self, thread: &Thread) {
         if !self.printer.options().only.is_empty() && !std::mem::replace(&mut self.has_matched, true) {
-            let text =
-                "--only matched no code that ran; check the name, and that the function is not inlined or stripped";
+            let text = "--only matched no code that the first process ran; check the name, and that the function is not inlined or stripped";
             self.write(thread, [Record::Note { text }]);
         }
     }

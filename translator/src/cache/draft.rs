@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::BlockId;
 use crate::host::x64::Assembler;
 use crate::{GuestAddress, Trap};
 
@@ -44,6 +45,8 @@ pub(crate) enum Action {
     Stale,
     /// Tells the guest's memory that code which checks its bytes is running a lot.
     Hot,
+    /// Stops the guest, so that the owner reads its log.
+    LogFull,
     /// Has the engine finish an instruction in Rust. The engine gives the number its meaning.
     Assist(u8),
 }
@@ -84,6 +87,8 @@ pub(crate) struct Draft {
     pub literals: Vec<(u32, u64)>,
     /// The engine's own map from host code to guest state.
     pub map: Vec<u32>,
+    /// A block that is to be invalidated once this one is in the cache.
+    pub replaces: Option<BlockId>,
 }
 
 impl Draft {
@@ -94,5 +99,6 @@ impl Draft {
         self.entries.clear();
         self.literals.clear();
         self.map.clear();
+        self.replaces = None;
     }
 }

@@ -247,6 +247,11 @@ impl Cache {
         self.exits[id.index()]
     }
 
+    /// The address of an exit's displacement.
+    pub fn site(&self, id: ExitId) -> HostAddress {
+        self.address(self.exit(id).site)
+    }
+
     /// The exits of the newest block, each with the address of its displacement and the code that it is linked to.
     pub fn newest_exits(&self, id: BlockId) -> impl Iterator<Item = (Exit, HostAddress, Option<HostAddress>)> {
         let first = self.exits.iter().rposition(|exit| exit.owner != id).map_or(0, |before| before + 1);

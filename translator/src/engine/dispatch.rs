@@ -11,6 +11,7 @@ use super::vcpu::{CHECK_BUDGET, exit};
 use super::{Engine, Fetcher, GuestCode, Recovered, Shared, Source, Stop, Translator, Truncated, Vcpu};
 use crate::cache::{Action, Cache, Draft, DraftEntry, Entry, EntryKind, ExitId, lookup};
 use crate::instrument::call_out::announce;
+use crate::instrument::tally::{Progress, RUN};
 use crate::instrument::{APPROACH, Observer, Probes};
 use crate::{GuestAddress, HostAddress, Trap};
 
@@ -103,7 +104,9 @@ impl<M: GuestCode> Translator<M> {
             }
             let (pc, is_announced) = (vcpu.cpu.pc, vcpu.announced == Some(vcpu.cpu.pc));
             stepping = is_single || vcpu.traps_each_instruction();
-            is_step = stepping || is_announced;
+            // Mirrored code never calls the observer itself.
+            let is_mirrored = shared.config.engine == super::EngineKind::Mirror;
+            is_step = stepping || is_announced || is_mirrored && shared.memory.probes(pc).any(Probes::CALLS);
             if is_step {
                 arrival = Arrival::by(EntryKind::Step);
                 let probes = shared.memory.probes(pc);
@@ -235,6 +238,9 @@ impl<M: GuestCode> Shared<M> {
         let (end, is_fleeting) = (pc + source.bytes.len() as u64, source.is_step && source.volatile);
         engine.translate(source, kind, cache, arena, draft).map_err(|Truncated| NoBlock::Fetch(end))?;
         let entry = self.commit(pc, kind, false, started)?;
+        if let Some(old) = self.draft.replaces {
+            self.cache.invalidate_block(old, Cause::Replaced);
+        }
         // A step need not compare its bytes if it runs only once.
         if is_fleeting {
             self.cache.invalidate_block(entry.block(), Cause::CodeChanged);
@@ -318,6 +324,13 @@ impl<M: GuestCode> Shared<M> {
         }
     }
 
+    /// Tells the owner of a run that has a tally, if a thread has stopped in one.
+    fn settle_run(&mut self, vcpu: &mut Vcpu) {
+        if let Some(Progress { slot, is_counted }) = Progress::unpack(std::mem::take(&mut vcpu.cpu.ints[RUN])) {
+            self.memory.cut_short(slot, vcpu.cpu.pc, is_counted);
+        }
+    }
+
     fn depart_by_signal(&mut self, vcpu: &mut Vcpu, stepping: bool) -> Result<Arrival, Stop> {
         let stopped_at = HostAddress(vcpu.host.pc);
         let Some((id, offset)) = self.cache.block_at(stopped_at) else {
@@ -326,6 +339,7 @@ impl<M: GuestCode> Shared<M> {
             return self.depart_by_exit(self.cache.exit_of_stub(stopped_at), vcpu, stepping);
         };
         let recovered = self.engine.recover(self.cache.block(id).pc, self.cache.map(id), offset, vcpu);
+        self.settle_run(vcpu);
         match (vcpu.exit, recovered) {
             (exit::SIGNAL, Recovered::Finished) | (_, Recovered::TrapFlag) if stepping => Err(Stop::Stepped),
             (_, Recovered::Raised(stop)) => Err(stop),
@@ -340,12 +354,21 @@ impl<M: GuestCode> Shared<M> {
         if !matches!(exit.action, Action::Assist(_)) {
             vcpu.cpu.pc = exit.target;
         }
+        if matches!(exit.action, Action::Trap(_) | Action::Stale) {
+            let placed = self.engine.progress_at(self.cache.site(id));
+            // Bytecode finds that it is stale before it begins a run.
+            if placed.is_some() || exit.action == Action::Stale {
+                vcpu.cpu.ints[RUN] = placed.map_or(0, Progress::pack);
+            }
+            self.settle_run(vcpu);
+        }
         match exit.action {
             Action::Link(kind) => {
                 self.engine.cancel_transfer(kind, vcpu);
                 return Ok(Arrival { kind, exit: Some(id) });
             }
             Action::Trap(trap) => return Err(Stop::Trap(trap)),
+            Action::LogFull => return Err(Stop::Observed),
             Action::Stale => {
                 self.cache.invalidate_block(exit.owner, Cause::CodeChanged);
                 self.cache.invalidate(exit.target..exit.target + 1, Cause::CodeChanged);

@@ -46,7 +46,13 @@ impl FrontEnd {
         if seen != Probes::NONE || is_step {
             std::mem::swap(block, &mut self.spare);
             let (has_repeats, is_cut) = (guest.repeats_instructions(), self.spare.is_cut);
-            let insertion = Insertion { probes: &|pc| memory.probes(pc), is_step, has_repeats, is_cut };
+            let insertion = Insertion {
+                probes: &|pc| memory.probes(pc),
+                tally: &|run| memory.tally(run),
+                is_step,
+                has_repeats,
+                is_cut,
+            };
             insertion.apply(&self.spare, block, &mut self.renamed);
             block.calls_out = first.any(Probes::CALLS | Probes::ASK);
         }

@@ -25,6 +25,7 @@ use crate::cache::{BlockId, Cache, Draft, EntryKind, Layout, Medium};
 use crate::guest::Guest;
 use crate::guest::x86::model::{Missing, Model};
 use crate::instrument::Probes;
+use crate::instrument::tally::Progress;
 use crate::interp::{self, Dispatch, Interp};
 use crate::jit::{Jit, Tiering};
 use crate::mirror::Mirror;
@@ -53,6 +54,17 @@ pub trait GuestCode {
     fn probes(&self, _pc: GuestAddress) -> Probes {
         Probes::NONE
     }
+
+    /// The slot that counts a run of instructions, under [`Probes::COUNT`] or [`Probes::MARK`], if it is to have one.
+    /// `boundaries` are the address of each, and the end of the last. Every processor must have
+    /// [room for the slots](crate::instrument::tally) behind it.
+    fn tally(&self, _boundaries: &[GuestAddress]) -> Option<u32> {
+        None
+    }
+
+    /// Is told that a thread has stopped at `pc` since it began the run of `slot`. If that is one of the run's
+    /// instructions, only those before it have run, even if the run `is_counted` in its tally.
+    fn cut_short(&mut self, _slot: u32, _pc: GuestAddress, _is_counted: bool) {}
 
     /// Is told which of the fetched bytes a bytecode engine has used.
     fn lifted(&self, _bytes: Range<GuestAddress>) {}
@@ -215,6 +227,11 @@ pub(crate) trait Engine: Send {
 
     /// Works out the guest's registers after a signal stopped a thread `offset` bytes into the block at `pc`.
     fn recover(&self, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) -> Recovered;
+
+    /// The run that a thread is in at `address`, for an engine whose code does not note that as it goes.
+    fn progress_at(&self, _address: HostAddress) -> Option<Progress> {
+        None
+    }
 
     /// Sets the guest's registers after a signal stopped a thread in an exit stub.
     fn adopt_registers(&self, vcpu: &mut Vcpu);
@@ -460,6 +477,11 @@ impl<M: GuestCode> Locked<'_, M> {
     /// `vcpu` must stay in place until it is detached.
     pub unsafe fn attach(&mut self, vcpu: &Vcpu) {
         self.0.threads.push(InsideFlag(&vcpu.inside));
+    }
+
+    /// The processors that are attached.
+    pub fn attached(&self) -> impl Iterator<Item = *const Vcpu> {
+        self.0.threads.iter().map(|flag| flag.0.wrapping_byte_sub(vcpu::offsets::INSIDE as usize).cast())
     }
 
     /// Forgets a processor that will not run again.

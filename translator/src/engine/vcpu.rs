@@ -9,6 +9,7 @@ use crate::host::x64::escape::Escape;
 use crate::host::x64::extended::ExtendedState;
 use crate::host::x64::thread::{self, HostRegisters};
 use crate::instrument::call_out::Watcher;
+use crate::instrument::log::BlockLog;
 use crate::{Cpu, GuestAddress, HostAddress};
 
 /// Values of [`Vcpu::exit`] that are not the id of an exit.
@@ -46,6 +47,8 @@ pub(crate) mod offsets {
     pub const HOST_STACK: i32 = offset_of!(Vcpu, host_stack) as i32;
     pub const HOST_FS: i32 = offset_of!(Vcpu, host_fs) as i32;
     pub const HOST_FLAGS: i32 = offset_of!(Vcpu, host.flags) as i32;
+    /// The address of the log's next entry.
+    pub const LOG: i32 = offset_of!(Vcpu, log) as i32;
     pub const EXTENDED: i32 = offset_of!(Vcpu, extended) as i32;
 
     pub const fn int(register: usize) -> i32 {
@@ -85,6 +88,8 @@ pub struct Vcpu {
     /// An instruction that the observer has been told of and that has not completed. A run that starts there does not
     /// tell it again.
     pub announced: Option<GuestAddress>,
+    /// Where [`Probes::LOG`](crate::instrument::Probes::LOG) writes.
+    pub log: BlockLog,
     pub(crate) jit: JitState,
     pub(crate) landmarks: Landmarks,
     /// The floating-point and vector registers, for an engine that leaves the whole of the host's to the guest.
@@ -110,6 +115,7 @@ impl Vcpu {
             watcher: Watcher::default(),
             is_in_step: false,
             announced: None,
+            log: BlockLog::default(),
             jit: JitState::default(),
             landmarks: Landmarks::NONE,
             extended: ExtendedState::default(),

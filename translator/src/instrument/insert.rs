@@ -1,6 +1,9 @@
 //! Adds the ops for [`Probes`] to a block that has just been lifted.
 
+use smallvec::SmallVec;
+
 use super::call_out::Reason;
+use super::tally::{self, Progress};
 use super::{APPROACH, Approach, EDGE_MAP_SIZE, FUEL, Probes};
 use crate::GuestAddress;
 use crate::bytecode::Type::I64;
@@ -10,6 +13,8 @@ use crate::collections::HASH_MULTIPLIER;
 /// What is being added to a block.
 pub(crate) struct Insertion<'a> {
     pub probes: &'a dyn Fn(GuestAddress) -> Probes,
+    /// See [`GuestCode::tally`](crate::GuestCode::tally).
+    pub tally: &'a dyn Fn(&[GuestAddress]) -> Option<u32>,
     /// Whether the block is a single step, whose observer the dispatcher has called.
     pub is_step: bool,
     /// See [`Guest::repeats_instructions`](crate::guest::Guest::repeats_instructions).
@@ -73,6 +78,9 @@ impl Insertion<'_> {
                 if !is_paid && current.probes.any(Probes::FUEL) {
                     spend(b, run_length(&own[index - 1..]));
                 }
+                if !is_paid && current.probes.any(Probes::TALLIES) {
+                    self.count_run(b, &own[index - 1..]);
+                }
                 is_paid = !can_leave(ops);
                 return Some(Value::ZERO);
             }
@@ -98,6 +106,20 @@ impl Insertion<'_> {
         Current { pc, next, probes: (self.probes)(pc), is_repeated, branches: can_leave(ops) && !is_repeated }
     }
 
+    /// Counts the instructions from the start of `ops` to their first exit, and notes that the thread is among them.
+    fn count_run(&self, b: &Builder<'_>, ops: &[Op]) {
+        let mut boundaries = SmallVec::<[_; 32]>::from_slice(&[GuestAddress(ops[0].immediate)]);
+        for ops in instructions(ops) {
+            boundaries.push(GuestAddress(ops[0].immediate) + ops[0].modifier.into());
+            if can_leave(ops) {
+                break;
+            }
+        }
+        let slot = (self.tally)(&boundaries);
+        slot.into_iter().for_each(|slot| b.tally(tally::offset(slot) as u64, 1));
+        b.set(tally::RUN, slot.map_or(0, |slot| Progress { slot, is_counted: true }.pack()));
+    }
+
     fn needs_approach(&self, target: GuestAddress) -> bool {
         self.is_step || (self.probes)(target).any(Probes::CALLS)
     }
@@ -108,6 +130,13 @@ impl Insertion<'_> {
         let approach = if target == current.pc { Approach::Repeat } else { Approach::Sequence };
         if approach == Approach::Repeat && current.probes.any(Probes::FUEL) {
             b.set(FUEL, b.add(I64, b.get(FUEL), leaves));
+        }
+        // The next turn counts the instruction again, as a run of its own.
+        if approach == Approach::Repeat
+            && current.probes.any(Probes::TALLIES)
+            && let Some(slot) = (self.tally)(&[current.pc, current.next])
+        {
+            b.tally(tally::offset(slot) as u64, b.neg(I64, leaves));
         }
         if self.needs_approach(target) {
             b.set(APPROACH, b.select(I64, leaves, approach.mark(target), 0));

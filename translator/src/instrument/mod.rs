@@ -5,6 +5,8 @@
 
 pub(crate) mod call_out;
 pub(crate) mod insert;
+pub mod log;
+pub mod tally;
 
 use std::ops::{BitOr, BitOrAssign};
 
@@ -41,8 +43,24 @@ impl Probes {
     /// In a sandbox, finds memory by calling [`Observer::access`].
     pub const ASK: Self = Self(64);
 
+    /// Counts each run of instructions in the thread's own [`tally`]. Like the next two, it is for every address or none,
+    /// and not for a sandbox.
+    pub const COUNT: Self = Self(1 << 13);
+    /// As [`Self::COUNT`], but a tally need only become other than zero.
+    pub const MARK: Self = Self(1 << 14);
+    /// Under `mirror`, adds each basic block to [`Vcpu::log`] as it starts. When that is full the guest stops with
+    /// [`Stop::Observed`](crate::Stop::Observed).
+    pub const LOG: Self = Self(1 << 15);
+
+    /// Those that need tallies.
+    pub(crate) const TALLIES: Self = Self::COUNT.and(Self::MARK);
     /// Those that call [`Observer::before`].
     pub(crate) const CALLS: Self = Self(Self::INSTRUCTION.0 | Self::BLOCK.0);
+
+    /// The probes of both.
+    pub const fn and(self, others: Self) -> Self {
+        Self(self.0 | others.0)
+    }
 
     /// Whether any of `others` is among these.
     pub const fn any(self, others: Self) -> bool {
@@ -69,7 +87,7 @@ impl BitOr for Probes {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
+        self.and(other)
     }
 }
 

@@ -170,6 +170,13 @@ fn run_general(cell: Cursor, frame: &mut Frame) -> bool {
             Ok(0)
         }
         Opcode::Prefetch => Ok(0),
+        Opcode::Tally => {
+            let counter = step.frame.surroundings.vcpu as usize + parameters.immediate as usize;
+            let counter = std::ptr::with_exposed_provenance_mut::<u64>(counter);
+            // SAFETY: an owner that asks for tallies has put them behind the processor.
+            unsafe { *counter = (*counter).wrapping_add(a as u64) };
+            Ok(0)
+        }
         Opcode::CountEdge => {
             let counter = step.frame.surroundings.vcpu as usize + crate::sandbox::EDGES + usize::from(a as u16);
             let counter = std::ptr::with_exposed_provenance_mut::<u8>(counter);

@@ -7,6 +7,7 @@ use iced_x86::Mnemonic;
 use super::Assist;
 use super::marks::{Mark, Saved, Shape};
 use super::operand::Rewriter;
+use super::probes::{OF_RUNS, Placed, Run};
 use super::routines::Routines;
 use super::scan::{Class, Decoded, Offsets, Scan};
 use crate::cache::{Action, Draft, DraftEntry, DraftExit, EntryKind};
@@ -14,6 +15,7 @@ use crate::engine::Source;
 use crate::engine::vcpu::offsets;
 use crate::guest::x86::state::GS_BASE;
 use crate::host::x64::{Branch, emit};
+use crate::instrument::Probes;
 use crate::{GuestAddress, Trap};
 
 pub(super) struct Emitter<'a> {
@@ -21,6 +23,10 @@ pub(super) struct Emitter<'a> {
     pub routines: &'a Routines,
     pub rewriter: &'a mut Rewriter,
     pub source: Source<'a>,
+    /// Those of the first instruction. Any that cut the block into runs hold for the rest too.
+    pub probes: Probes,
+    pub run: Run,
+    pub runs: &'a mut std::vec::Vec<Placed>,
     /// The block is one instruction that uses no short cut and always goes back to the dispatcher.
     pub step: bool,
     /// The guest instruction that new marks name.
@@ -39,6 +45,7 @@ impl<'a> Emitter<'a> {
         draft: &'a mut Draft,
         routines: &'a Routines,
         rewriter: &'a mut Rewriter,
+        runs: &'a mut std::vec::Vec<Placed>,
         source: Source<'a>,
         kind: EntryKind,
         arena: &'a Bump,
@@ -50,6 +57,9 @@ impl<'a> Emitter<'a> {
             routines,
             rewriter,
             source,
+            probes: source.memory.probes(source.pc),
+            run: Run { end: source.pc, ..Run::default() },
+            runs,
             step,
             pc: source.pc,
             saved: 0,
@@ -63,23 +73,38 @@ impl<'a> Emitter<'a> {
         self.prologue(kind);
         let is_ordinary = !self.source.volatile && !self.step;
         let mut checked_until = self.pc;
+        let (has_runs, mut follows_on) = (self.probes.any(OF_RUNS), false);
         let mut rest = &scan.instructions[..];
         while let Some(decoded) = rest.first() {
             let offset = self.guest_offset() as usize;
+            let starts_run = has_runs && self.pc == self.run.end;
+            if starts_run && follows_on {
+                self.note_sequence(self.pc);
+            }
             if self.source.volatile && self.pc == checked_until {
                 checked_until = self.check_bytes(rest);
             } else if is_ordinary && scan.targets.contains(offset) {
                 self.label(scan.loop_heads.contains(offset));
             }
-            if is_ordinary && decoded.is_verbatim() {
+            if starts_run {
+                let start = self.source.pc;
+                self.begin_run(rest, |pc| {
+                    pc == checked_until || is_ordinary && scan.targets.contains((pc - start) as usize)
+                });
+            }
+            follows_on = decoded.class.is_straight();
+            if is_ordinary && !has_runs && decoded.is_verbatim() {
                 rest = self.copy_run(rest, &scan.targets);
                 continue;
             }
-            self.instruction(decoded);
+            self.probed_instruction(decoded);
             (self.pc, rest) = (decoded.next_pc(), &rest[1..]);
         }
         if scan.instructions.last().is_none_or(|last| last.class.falls_through()) {
             self.mark(Shape::Inside);
+            if follows_on {
+                self.note_sequence(self.pc);
+            }
             self.jump(Branch::Jump, self.pc);
         }
         for exit in std::mem::replace(&mut self.forward, Vec::new_in(self.labels.bump())) {
@@ -121,13 +146,20 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn mark_with(&mut self, shape: Shape, saved: Saved) {
-        // Entering such a block in the middle would skip its check, or stop after one instruction.
+        // Entering such a block in the middle would skip its check or a probe, or stop after one instruction.
+        let is_closed = self.source.volatile || self.probes.any(OF_RUNS);
         let shape = match shape {
-            Shape::Start if self.source.volatile || self.step => Shape::Inside,
-            Shape::StartBelowStack if self.source.volatile => Shape::InsideBelowStack,
+            Shape::Start if is_closed || self.step => Shape::Inside,
+            Shape::StartBelowStack if is_closed => Shape::InsideBelowStack,
             shape => shape,
         };
         self.add_mark(Mark { host: self.draft.code.offset(), guest: self.guest_offset(), shape, saved });
+    }
+
+    /// Lets other blocks jump here, though the block is cut into runs.
+    pub fn mark_entry(&mut self) {
+        let shape = if self.source.volatile || self.step { Shape::Inside } else { Shape::Start };
+        self.add_mark(Mark { host: self.draft.code.offset(), guest: self.guest_offset(), shape, saved: 0 });
     }
 
     fn add_mark(&mut self, mark: Mark) {
@@ -184,7 +216,7 @@ impl<'a> Emitter<'a> {
         if target > self.pc { self.forward.push(exit) } else { self.draft.exits.push(exit) }
     }
 
-    fn instruction(&mut self, decoded: &Decoded<'_>) {
+    pub fn instruction(&mut self, decoded: &Decoded<'_>) {
         let instruction = &decoded.instruction;
         let is_quick_return = decoded.class == Class::Return && instruction.op_count() == 0 && !self.step;
         self.mark(if is_quick_return { Shape::StartBelowStack } else { Shape::Start });
@@ -231,10 +263,14 @@ impl<'a> Emitter<'a> {
                 );
                 self.draft.code.branch(Branch::Jump, self.routines.system_call);
             }
-            Class::Cpuid => self.exit(Branch::Jump, decoded.next_pc(), Assist::Cpuid.into()),
+            Class::Cpuid => {
+                self.note_sequence(decoded.next_pc());
+                self.exit(Branch::Jump, decoded.next_pc(), Assist::Cpuid.into());
+            }
             Class::Components => {
                 // A signal before the exit finds the instruction still to run, which does no harm.
                 self.copy(decoded);
+                self.note_sequence(decoded.next_pc());
                 self.exit(Branch::Jump, decoded.next_pc(), Assist::Components.into());
             }
             Class::SaveState(components) => self.save_state(decoded, components),

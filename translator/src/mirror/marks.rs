@@ -74,6 +74,11 @@ impl Mark {
         matches!(self.shape, Shape::Start | Shape::StartBelowStack)
     }
 
+    /// Whether a stop here finds the guest at the target of a branch.
+    pub fn has_branched(self) -> bool {
+        matches!(self.shape, Shape::Returned | Shape::Aimed | Shape::AimedPushed | Shape::Stored | Shape::Taken)
+    }
+
     /// Sets the guest's registers from the host's, for a stop under this mark in the block at `block_pc`.
     ///
     /// # Safety

@@ -6,6 +6,7 @@ mod check;
 mod fallback;
 mod marks;
 mod operand;
+mod probes;
 mod routines;
 mod scan;
 mod transfer;
@@ -20,6 +21,7 @@ use self::block::Emitter;
 pub use self::fallback::interpret_unmirrored;
 use self::marks::marks;
 use self::operand::Rewriter;
+use self::probes::Placed;
 use self::routines::Routines;
 use self::scan::{Class, Decoded};
 use crate::cache::{Action, Cache, Draft, EntryKind};
@@ -28,7 +30,8 @@ use crate::event::Route;
 use crate::guest::x86::model::Model;
 use crate::guest::x86::state::{CONTROL_FLAGS, RAX, RBX, RCX, RDX, RSP, TRAP_FLAG};
 use crate::host::x64::cpuid;
-use crate::{GuestAddress, Trap};
+use crate::instrument::tally::{Progress, RUN};
+use crate::{GuestAddress, HostAddress, Trap};
 
 /// The instructions that Rust finishes.
 #[derive(Clone, Copy, Contiguous)]
@@ -59,6 +62,8 @@ pub(crate) struct Mirror {
     decoder_options: u32,
     /// The processor that the guest is to see, if not the host's.
     model: Option<Model>,
+    /// The runs that have tallies, in the order of their code.
+    runs: Vec<Placed>,
     /// The instructions of the last translation.
     last: Range<GuestAddress>,
 }
@@ -70,7 +75,14 @@ impl Mirror {
         let model = config.guest.x86_processor().map(|processor| processor.model);
         let decoder_options = if is_amd { DecoderOptions::AMD } else { DecoderOptions::NONE };
         (
-            Box::new(Self { routines, rewriter: Rewriter::default(), decoder_options, model, last: Range::default() }),
+            Box::new(Self {
+                routines,
+                rewriter: Rewriter::default(),
+                decoder_options,
+                model,
+                runs: Vec::new(),
+                last: Range::default(),
+            }),
             landmarks,
         )
     }
@@ -87,7 +99,10 @@ impl Engine for Mirror {
     ) -> Result<(), Truncated> {
         let scan = scan::scan(source, kind, self.decoder_options, cache, arena)?;
         self.last = source.pc..scan.instructions.last().map_or(source.pc, Decoded::next_pc);
-        Emitter::new(draft, &self.routines, &mut self.rewriter, source, kind, arena).block(kind, &scan);
+        // The cache has been emptied if there are any from here on.
+        self.runs.truncate(self.runs.partition_point(|run| run.code.start < cache.origin()));
+        draft.replaces = scan.replaces;
+        Emitter::new(draft, &self.routines, &mut self.rewriter, &mut self.runs, source, kind, arena).block(kind, &scan);
         Ok(())
     }
 
@@ -100,7 +115,13 @@ impl Engine for Mirror {
         let mark = marks(map).take_while(|mark| mark.host <= offset).last().expect("all code that runs has a mark");
         // SAFETY: the signal handler saved these registers at `offset`.
         let recovered = unsafe { mark.recover(pc, &vcpu.host.general, &mut vcpu.cpu) };
+        let progress = self.progress_at(HostAddress(vcpu.host.pc)).filter(|_| !mark.has_branched());
+        vcpu.cpu.ints[RUN] = progress.map_or(0, Progress::pack);
         if vcpu.host.flags & TRAP_FLAG == 0 { recovered } else { Recovered::TrapFlag }
+    }
+
+    fn progress_at(&self, address: HostAddress) -> Option<Progress> {
+        probes::progress(&self.runs, address)
     }
 
     fn adopt_registers(&self, vcpu: &mut Vcpu) {

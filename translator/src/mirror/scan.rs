@@ -8,10 +8,15 @@ use bumpalo::collections::Vec;
 use iced_x86::{Code, Decoder, DecoderError, FlowControl, Instruction, Mnemonic, Register};
 
 use super::fallback::uses_gs_selector;
-use crate::cache::{Cache, EntryKind};
+use super::probes::OF_RUNS;
+use crate::cache::{BlockId, Cache, EntryKind};
 use crate::engine::{MAX_SOURCE, Source, Truncated};
 use crate::guest::x86::model::Model;
+use crate::instrument::Probes;
 use crate::{GuestAddress, Trap};
+
+/// The most instructions in a block with probes, which must still fit the smallest cache.
+const MAX_PROBED: usize = 128;
 
 /// What translation must do about an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +89,12 @@ impl Class {
     /// Whether a branch keeps all 64 bits of its target. With an operand-size prefix, AMD's keep sixteen.
     fn is_wide(instruction: &Instruction) -> bool {
         instruction.op0_kind() == iced_x86::OpKind::NearBranch64
+    }
+
+    /// Whether the next instruction in memory always runs next, in the same block.
+    pub fn is_straight(self) -> bool {
+        self.falls_through()
+            && !matches!(self, Self::Conditional | Self::ShortConditional | Self::Call | Self::IndirectCall)
     }
 
     /// Whether the block goes on to the next instruction in memory.
@@ -197,6 +208,8 @@ pub(super) struct Scan<'a> {
     pub targets: Offsets,
     /// Those that a later instruction leads back to.
     pub loop_heads: Offsets,
+    /// The block that has its first instruction, a call, and cannot be entered there.
+    pub replaces: Option<BlockId>,
 }
 
 /// Decodes the block that starts `source`.
@@ -212,9 +225,15 @@ pub(super) fn scan<'a>(
     let mut decoder = Decoder::with_ip(64, source.bytes, source.pc.0, decoder_options);
     let mut instructions = Vec::with_capacity_in(source.bytes.len() / 2, arena);
     let (mut targets, mut loop_heads) = (Offsets::default(), Offsets::default());
+    let (has_runs, mut replaces) = (source.memory.probes(source.pc).any(OF_RUNS), None);
     while decoder.can_decode() {
         let offset = decoder.position() as u64;
         let is_first = instructions.is_empty();
+        if !is_first && source.memory.probes(source.pc + offset).any(Probes::CALLS)
+            || has_runs && instructions.len() == MAX_PROBED
+        {
+            break;
+        }
         instructions.push(Decoded::empty());
         let Some(decoded) = instructions.last_mut().and_then(|slot| slot.decode(&mut decoder, source.bytes)) else {
             instructions.pop();
@@ -226,9 +245,12 @@ pub(super) fn scan<'a>(
         match decoded.class {
             Class::Call | Class::IndirectCall => {
                 let must_translate = source.volatile || is_first && matches!(kind, EntryKind::Jump | EntryKind::Step);
-                if !must_translate && has_landing(cache, decoded) {
+                let other = block_with_landing(cache, decoded).filter(|&other| Some(other) != replaces);
+                if !must_translate && other.is_some() {
                     instructions.pop();
-                    return Ok(Scan { instructions, targets, loop_heads });
+                    return Ok(Scan { instructions, targets, loop_heads, replaces });
+                } else if has_runs && !source.volatile && is_first && kind == EntryKind::Jump {
+                    replaces = other;
                 }
             }
             Class::Conditional | Class::Jump => {
@@ -244,11 +266,12 @@ pub(super) fn scan<'a>(
             break;
         }
     }
-    if instructions.is_empty() { Err(Truncated) } else { Ok(Scan { instructions, targets, loop_heads }) }
+    if instructions.is_empty() { Err(Truncated) } else { Ok(Scan { instructions, targets, loop_heads, replaces }) }
 }
 
-/// Whether another block already has this call. A return finds one landing place for each guest address, so with two
+/// Another block that already has this call. A return finds one landing place for each guest address, so with two
 /// copies of a call, every return to one of them would be mispredicted.
-fn has_landing(cache: &Cache, call: &Decoded<'_>) -> bool {
-    cache.lookup(call.next_pc(), EntryKind::Return).is_some_and(|entry| cache.block(entry.block()).pc <= call.pc())
+fn block_with_landing(cache: &Cache, call: &Decoded<'_>) -> Option<BlockId> {
+    let block = cache.lookup(call.next_pc(), EntryKind::Return)?.block();
+    (cache.block(block).pc <= call.pc()).then_some(block)
 }

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::host::{self, Errno, FaultDetails, Outcome, Sysno, address_of, address_of_mut, lock, system_call};
 use crate::linux::Thread;
+use crate::linux::reports::Ending;
 
 /// The code of a SIGSYS that gives the address after the call that a filter has refused.
 const SYS_SECCOMP: i32 = 1;
@@ -175,6 +176,9 @@ impl Thread {
 
     fn deliver_fault(&mut self, fault: Fault, trap: Option<Trap>, masks: &mut Masks) {
         let signal = fault.info.number;
+        if self.debugger().is_some_and(|debugger| !debugger.lets_through(self, signal)) {
+            return;
+        }
         let action = self.take_action(signal);
         if !action.is_handled() || masks.active & bit(signal) != 0 {
             crate::tools::report_crash(&fault, trap, &self.vcpu.cpu, self.process.abi, self.process.guest);
@@ -192,6 +196,9 @@ impl Thread {
         if masks.active & bit(info.number) != 0 {
             change_host_mask(SIG_BLOCK, bit(info.number));
             return requeue(info);
+        }
+        if self.debugger().is_some_and(|debugger| !debugger.lets_through(self, info.number)) {
+            return;
         }
         let action = self.take_action(info.number);
         if action.is_handled() {
@@ -271,7 +278,7 @@ impl Thread {
     fn die(&self, info: &Info) -> ! {
         self.report_signal(info);
         crate::linux::syscall::i386::mirror_robust_list(self);
-        self.finish_reports();
+        self.finish_reports(Ending::Signal(info.number));
         let _ = exchange_host_action(info.number, Some(&Action::default()));
         change_host_mask(SIG_UNBLOCK, bit(info.number));
         requeue(info);

@@ -13,6 +13,8 @@ use crate::host::stacks::{self, Stacks};
 use crate::host::{self, Errno, Outcome, Sysno, ThreadStorage, address_of, heap, lock};
 use crate::linux::abi::Abi;
 use crate::linux::memory::pages;
+use crate::linux::placement::Placed;
+use crate::linux::reports::Ending;
 use crate::linux::{Thread, signal, user};
 
 const CLONE_CLEAR_SIGHAND: u64 = 1 << 32;
@@ -192,7 +194,7 @@ fn start_in_this_memory(parent: &mut Thread, request: Request, mask: u64) -> Out
         signals.alternate_stack = parent.signals.alternate_stack;
     }
     let hidden = if request.has(CLONE_FILES) { parent.hidden.clone() } else { Arc::new((*parent.hidden).clone()) };
-    let mut child = Thread::new(process, parent.vcpu.duplicate(), Stacks::new()?, signals, hidden);
+    let mut child = Thread::new(process, parent.vcpu.duplicate(), Stacks::new()?, signals, hidden)?;
     child.storage = Some(ThreadStorage::new());
     child.is_counted = request.has(CLONE_THREAD) && parent.is_counted;
     child.identity = parent.identity.next(request.has(CLONE_THREAD));
@@ -203,7 +205,7 @@ fn start_in_this_memory(parent: &mut Thread, request: Request, mask: u64) -> Out
 
     let host_arguments = request.for_host(Some(&child));
     let (number, arguments) = request.host_call(&host_arguments);
-    let child = Box::into_raw(child);
+    let child = std::ptr::from_mut(child.leak());
     let birth = Box::into_raw(Box::new(Birth { thread: child, request, mask }));
     Thread::block_every_signal();
     // SAFETY: the child has its own stack and storage.
@@ -215,7 +217,7 @@ fn start_in_this_memory(parent: &mut Thread, request: Request, mask: u64) -> Out
     }
     if result.is_err() || request.has(CLONE_VFORK) {
         // SAFETY: the child has left this address space, or never was in it.
-        let child = unsafe { Box::from_raw(child) };
+        let child = unsafe { Placed::reclaim(child) };
         process.translator.lock().detach(&child.vcpu);
     }
     result
@@ -235,18 +237,20 @@ pub(super) fn exit_thread(thread: &mut Thread, call: &mut Call) -> Outcome {
     Thread::block_every_signal();
     let process = thread.process;
     if thread.is_counted && process.running_threads.fetch_sub(1, Ordering::Relaxed) == 1 {
-        thread.finish_reports();
+        thread.finish_reports(Ending::Exit(call.arguments[0] as i32));
+    } else if let Some(debugger) = thread.debugger() {
+        debugger.leave(thread);
     }
     process.translator.lock().detach(&thread.vcpu);
     if !thread.is_freed_by_parent {
-        // SAFETY: every thread is a leaked box, and this one is not freed until `gone` is set.
-        lock(&process.exited_threads).push(unsafe { Box::from_raw(thread) });
+        // SAFETY: every thread is leaked, and this one is not freed until `gone` is set.
+        lock(&process.exited_threads).push(unsafe { Placed::reclaim(thread) });
     }
     // SAFETY: signals are blocked.
     unsafe { host::exit_thread(&thread.gone, call.arguments[0]) }
 }
 
 pub(super) fn exit_process(thread: &mut Thread, call: &mut Call) -> Outcome {
-    thread.finish_reports();
+    thread.finish_reports(Ending::Exit(call.arguments[0] as i32));
     host::exit(call.arguments[0] as i32)
 }

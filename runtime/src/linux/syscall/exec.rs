@@ -18,6 +18,7 @@ use crate::linux::descriptors::set_close_on_exec;
 use crate::linux::process::Process;
 use crate::linux::procfs::{self, open_at};
 use crate::linux::program::{Executable, Program, Refusal};
+use crate::linux::reports::Ending;
 use crate::linux::{Role, Thread, user};
 
 /// The flag that asks only whether the file could be executed.
@@ -94,7 +95,10 @@ pub(super) fn execute(thread: &mut Thread, call: &mut Call) -> Outcome {
         }?
     };
     thread.exec_arguments.strings = call.paths.iter_mut().filter_map(Option::take).collect();
-    let leave_to_kernel = || thread.with_true_signal_state(|| call.pass(thread));
+    let leave_to_kernel = || {
+        thread.finish_reports(Ending::ExecElsewhere);
+        thread.with_true_signal_state(|| call.pass(thread))
+    };
     let Some(Checked { handle, changes_credentials }) = checked else { return leave_to_kernel() };
     // A program that the kernel cannot run goes without its privileges, as it would on a `nosuid` mount.
     if changes_credentials
@@ -111,8 +115,10 @@ pub(super) fn execute(thread: &mut Thread, call: &mut Call) -> Outcome {
     let program = file.as_ref().map(File::as_raw_fd);
     list_arguments(thread, program, path.into_iter().chain([name]), call.arguments[index + 1])?;
 
-    let inherited = || [Role::Report, Role::Weft].into_iter().filter_map(|role| thread.hidden.get(role));
-    thread.finish_reports();
+    let inherited = || {
+        [Role::Report, Role::Weft].into_iter().chain(thread.lasting_roles()).filter_map(|role| thread.hidden.get(role))
+    };
+    thread.finish_reports(Ending::Exec);
     inherited().chain(program).for_each(|descriptor| set_close_on_exec(descriptor, false));
     let result = thread.with_true_signal_state(|| start_weft(thread, call.arguments[index + 2]));
     inherited().for_each(|descriptor| set_close_on_exec(descriptor, true));

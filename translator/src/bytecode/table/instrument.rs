@@ -11,5 +11,7 @@ macro_rules! instrument_rows {
         HostFunction = host_function(), EXITS | ENDS;
         /// Adds one to a byte of the sandbox's edge map.
         CountEdge = count_edge(index: Int), WRITES;
+        /// Adds `amount` to the tally that is `offset` bytes after the running processor.
+        Tally = tally(offset: Immediate, amount: Int), WRITES;
     } };
 }

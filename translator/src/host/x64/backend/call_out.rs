@@ -69,6 +69,15 @@ impl Emitter<'_> {
                 self.state_reason(Reason::FUNCTION);
                 self.code.jump(self.routines.function);
             }
+            Opcode::Tally => {
+                let counter = self.address(Address::local(Int::ZERO, op.immediate as i64));
+                if self.block.int_constant(op.operands[0]) == Some(1) {
+                    self.code.op(I64, 0xff, extension(0), counter); // inc
+                } else {
+                    let amount = self.register(op.operands[0]);
+                    self.code.op(I64, 0x01, amount, counter); // add
+                }
+            }
             Opcode::CountEdge => {
                 let counter = self.address(Address::local(Int(op.operands[0]), crate::sandbox::EDGES as i64));
                 self.code.op(I8, 0xff, extension(0), counter); // inc
