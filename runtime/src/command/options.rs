@@ -216,7 +216,9 @@ fn double_dashes(arguments: &mut [OsString], grammar: &clap::Command) {
 pub fn read_options(mut arguments: Vec<OsString>) -> Result<Run, Failure> {
     let is_plain = |first: &OsString| {
         !first.as_bytes().starts_with(b"-")
-            && !["run", "trace", "count", "cover", "compile", "asm", "disasm", "binfmt"].iter().any(|tool| first == tool)
+            && !["run", "trace", "count", "cover", "compile", "asm", "disasm", "binfmt"]
+                .iter()
+                .any(|tool| first == tool)
     };
     match &arguments[..] {
         [_, first, ..] if is_plain(first) => return Ok(Run { command: arguments.split_off(1), ..Run::default() }),

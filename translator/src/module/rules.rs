@@ -36,6 +36,7 @@ pub(super) fn check(block: &Block) -> Result<(), VerifyError> {
 
 fn check_op(op: &Op, rules: FloatRules) -> Verdict {
     use Opcode::*;
+    require(!(op.has_address() && op.address().local), "has an address mode that modules lack")?;
     let bits = |allowed: u8| require(op.modifier & !allowed == 0, "has an option that it does not take");
     match op.opcode {
         Get | Set => {
@@ -112,20 +113,6 @@ fn crowded_op(block: &Block) -> Option<usize> {
     })
 }
 
-<<<<<<< HEAD
-fn problem(op: &Op) -> Option<&'static str> {
-    let has_choice = || op.opcode.row().parameters.iter().any(|(_, kind)| matches!(kind, Kind::Choice(_)));
-    match op.opcode {
-        _ if op.opcode.stable_number().is_none() => Some("cannot be part of a module"),
-        _ if has_choice() && !op.opcode.stable_choices().contains(&op.modifier) => {
-            Some("has a choice that modules lack")
-        }
-        _ if op.has_address() && op.address().local => Some("has an address mode that modules lack"),
-        Opcode::Get | Opcode::Set if RESERVED_REGISTERS.contains(&(op.immediate as usize)) => {
-            Some("names one of the reserved registers 44 to 46")
-        }
-        _ => None,
-=======
 /// The x87 encodings that each op may have. They become host instructions, so one that writes a general register, or
 /// more memory than its op says, must never get through. Each table has a row for each opcode byte from 0xd8 up.
 mod x87 {
@@ -159,6 +146,5 @@ mod x87 {
 
     pub fn size(encoding: u64) -> u8 {
         SIZES[encoding as usize >> 8 & 7][encoding as usize >> 3 & 7]
->>>>>>> 15ef474 (Add the text form of modules, weft asm and weft disasm)
     }
 }
