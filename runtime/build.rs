@@ -10,7 +10,11 @@ use std::{env, fs};
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let variable = |name| env::var(name).unwrap_or_default();
-    if variable("CARGO_CFG_TARGET_ENV") != "gnu" || variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static") {
+    let has_command = env::var_os("CARGO_FEATURE_COMMAND").is_some();
+    if !has_command
+        || variable("CARGO_CFG_TARGET_ENV") != "gnu"
+        || variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static")
+    {
         return;
     }
     let linker = env::var("RUSTC_LINKER").unwrap_or_else(|_| "cc".into());

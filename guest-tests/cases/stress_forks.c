@@ -68,6 +68,34 @@ static OPAQUE void end_busy_child(char *page)
     pthread_join(thread, NULL);
 }
 
+static void *keep_child_busy(void *page)
+{
+    if (vfork() == 0) {
+        victim = getpid();
+        for (int value = 0; value < 50; value++)
+            rewrite_and_call(page, value, 1);
+        _exit(0);
+    }
+    return NULL;
+}
+
+static void exit_under_busy_child(void)
+{
+    victim = 0;
+    start_thread(disturb, 0);
+    start_thread(keep_child_busy, (long)map_pages(NULL, 1, RWX));
+    while (!victim)
+        sched_yield();
+}
+
+/* A child of vfork outlives a parent whose other threads were at work. Its end closes the pipe. */
+static void orphan_busy_child(void)
+{
+    int ends[2];
+    EXPECT(!pipe(ends) && in_child(exit_under_busy_child) == 0, "the parent failed");
+    EXPECT(!close(ends[1]) && !read(ends[0], &(char){0}, 1) && !close(ends[0]), "read: %m");
+}
+
 static void *make_children(void *unused)
 {
     char *page = map_pages(NULL, 1, RWX);
@@ -87,8 +115,10 @@ int main(int argc, char **argv)
     if (!share)
         return STATUS;
     char *page = map_pages(NULL, 1, RWX);
-    for (int round = 0; round < 5 + share / 20; round++)
+    for (int round = 0; round < 3 + share / 20; round++) {
         end_busy_child(page);
+        orphan_busy_child();
+    }
     pthread_t parents[PARENTS], others[] = {start_thread(disturb, 0), start_thread(disturb, 1)};
     for (int index = 0; index < PARENTS; index++)
         parents[index] = start_thread(make_children, 0);

@@ -68,7 +68,7 @@ pub fn source(name: &str) -> PathBuf {
     Path::new(SOURCES).join("programs").join(name)
 }
 
-/// Compiles a C, C++ or Go file to a program, or a Java file to a folder of classes. The flag `-musl` picks that C
+/// Compiles a C, C++, Go or Rust file to a program, or a Java file to a folder of classes. The flag `-musl` picks that C
 /// library, which is at hand for the host's ISA only.
 pub fn compile(source: &Path, isa: Isa, flags: &[&str]) -> PathBuf {
     let headers: Vec<_> = files("cases", "h").iter().map(|header| fs::read(header).unwrap()).collect();
@@ -81,6 +81,10 @@ pub fn compile(source: &Path, isa: Isa, flags: &[&str]) -> PathBuf {
                     .env("GOARCH", isa.debian_name().trim_start_matches('i'))
                     .args(["build", "-o"])
                     .args([output, source]));
+            }
+            "rs" => {
+                let options = ["--edition=2024", "-O", "-Ctarget-feature=+crt-static", "-o"];
+                return run(Command::new("rustc").args(options).args([output, source]));
             }
             "java" => return run(Command::new("javac").arg("-d").args([output, source])),
             "c" if flags.contains(&"-musl") => "musl-gcc".to_owned(),

@@ -23,6 +23,7 @@ mod process;
 mod programs;
 mod reports;
 mod roots;
+mod sandbox;
 mod strace;
 mod traces;
 
@@ -31,12 +32,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// A test that fails by panicking.
 fn trial(name: String, body: impl FnOnce() + Send + 'static) -> Trial {
-    let is_known_failure = pairs::KNOWN_FAILURES.iter().any(|start| name.starts_with(start));
-    let test = Trial::test(name, || {
+    Trial::test(name, || {
         body();
         Ok(())
-    });
-    test.with_ignored_flag(is_known_failure)
+    })
 }
 
 /// One test for each of the functions, named for it. With a first argument, they all take that pair.
@@ -62,6 +61,7 @@ fn main() {
     trials.extend(bad_files::trials());
     trials.extend(roots::trials());
     trials.extend(modules::trials());
+    trials.extend(sandbox::trials());
     trials.extend([traces::trials, counts::trials, debugger::trials].into_iter().flat_map(|list| list()));
     for &pair in pairs::PAIRS {
         trials.extend(cases::trials(pair));
@@ -69,6 +69,7 @@ fn main() {
         trials.extend(modules::pair_trials(pair));
         trials.extend(command::pair_trials(pair));
         trials.extend(reports::trials(pair));
+        trials.extend(sandbox::pair_trials(pair));
         trials.extend(strace::trials(pair));
         let tools = [traces::pair_trials, counts::pair_trials, models::pair_trials, debugger::pair_trials];
         trials.extend(tools.into_iter().flat_map(|list| list(pair)));

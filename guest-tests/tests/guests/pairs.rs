@@ -17,9 +17,6 @@ pub const PAIRS: &[Pair] = &[
     Pair { isa: Isa::I386, engine: "interp" },
 ];
 
-/// The tests whose names start with one of these fail because of a fault in weft, so they are reported as ignored.
-pub const KNOWN_FAILURES: &[&str] = &[];
-
 /// A guest ISA.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Isa {

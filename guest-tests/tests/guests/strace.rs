@@ -18,7 +18,7 @@ writev(4, [{iov_base="one", iov_len=3}, {iov_base="01234567890123456789012345678
 ioctl(3, FIONREAD, [43]) = 0
 read(3, "one01", 5) = 5
 pread64(3, NULL, 0, 0) = -1 ESPIPE (Illegal seek)
-fcntl*(3, F_SETFL, O_NONBLOCK) = 0
+fcntl*(3, F_SETFL, O_RDONLY|O_NONBLOCK) = 0
 ppoll*([{fd=4, events=POLLIN|POLLPRI, revents=0}], 1, {tv_sec=0, tv_nsec=7}, NULL, 8) = 0
 socket(AF_UNIX, SOCK_STREAM|SOCK_CLOEXEC, 0) = 5
 connect(5, {AF_UNIX, "/absent"}, 20) = -1 ENOENT (No such file or directory)

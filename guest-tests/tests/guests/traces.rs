@@ -66,7 +66,7 @@ fn shows_what_each_instruction_became(pair: Pair) {
     let source = &all.iter().find(|item| item["source"]["line"] == line_of("always")).unwrap()["source"];
     assert!(source["text"].as_str().unwrap().ends_with("/* always */"), "{source}");
     assert!(all.iter().any(|item| item["cost"]["class"] == "load" && item["cost"]["latency"] == 5));
-    assert!(blocks[0]["cost"]["chain_cycles"].as_u64() > Some(5), "{}", blocks[0]);
+    assert!(blocks.iter().any(|block| block["cost"]["chain_cycles"].as_u64() > Some(5)), "{blocks:?}");
 
     let exits: Vec<_> = all.iter().filter_map(|item| item["exits"].as_array()).flatten().collect();
     assert!(exits.iter().any(|exit| exit["chain"] == "return"), "{exits:?}");

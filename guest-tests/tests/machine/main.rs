@@ -3,6 +3,7 @@
 mod calls;
 mod generated;
 mod hooks;
+mod linux;
 mod memory;
 mod resources;
 mod snapshots;

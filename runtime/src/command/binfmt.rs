@@ -2,17 +2,31 @@
 
 use std::os::fd::RawFd;
 
+use goblin::elf::header;
+
 use crate::linux::InitialStack;
 
 const AT_FLAGS_PRESERVE_ARGV0: u64 = 1;
 
-/// The line that, written to /proc/sys/fs/binfmt_misc/register, has the kernel run AArch64 programs with `weft`.
-pub fn registration(weft: &std::path::Path) -> String {
-    // A little-endian, 64-bit ELF executable or shared object, for any OS ABI.
-    let magic = [&b"\x7fELF\x02\x01\x01"[..], &[0; 9], &[2, 0, 0xb7, 0]].concat();
+/// An ISA whose programs the kernel can hand to weft.
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum Foreign {
+    #[default]
+    Aarch64,
+    I386,
+}
+
+/// The line that, written to /proc/sys/fs/binfmt_misc/register, has the kernel run the programs of `isa` with `weft`.
+pub fn registration(isa: Foreign, weft: &std::path::Path) -> String {
+    let (class, machine) = match isa {
+        Foreign::Aarch64 => (header::ELFCLASS64, header::EM_AARCH64),
+        Foreign::I386 => (header::ELFCLASS32, header::EM_386),
+    };
+    // A little-endian ELF executable or shared object, for any OS ABI.
+    let magic = [&header::ELFMAG[..], &[class, 1, 1], &[0; 9], &[2, 0], &machine.to_le_bytes()].concat();
     let mask = [&[0xff; 7][..], &[0; 9], &[0xfe, 0xff, 0xff, 0xff]].concat();
     let escape = |bytes: Vec<u8>| bytes.iter().map(|byte| format!("\\x{byte:02x}")).collect::<String>();
-    format!(":weft-aarch64:M::{}:{}:{}:POF", escape(magic), escape(mask), weft.display())
+    format!(":weft-{}:M::{}:{}:{}:POF", super::invocation::name_of(isa), escape(magic), escape(mask), weft.display())
 }
 
 /// What the kernel tells an interpreter that it starts with the `P` or `O` flag. With neither, weft is started as a

@@ -56,7 +56,7 @@ impl Run {
         [weft.into_vec()].into_iter().chain(options).filter_map(|option| CString::new(option).ok()).collect()
     }
 
-    fn edit_environment(&self, environment: &mut Vec<OsString>) -> Result<(), Failure> {
+    pub(super) fn edit_environment(&self, environment: &mut Vec<OsString>) -> Result<(), Failure> {
         let name_length = |entry: &[u8]| entry.iter().position(|&byte| byte == b'=').filter(|&length| length > 0);
         let remove = |environment: &mut Vec<OsString>, name: &[u8]| {
             environment.retain(|entry| !entry.as_bytes().strip_prefix(name).is_some_and(|rest| rest.starts_with(b"=")));
@@ -90,6 +90,10 @@ pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
         Some(_) => Run { command: arguments.split_off(1), ..Run::default() },
         None => read_options(arguments)?,
     };
+    if run.sandbox.is_on {
+        let Err(failure) = run.run_in_sandbox(stack.variable("PATH"));
+        return Err(failure);
+    }
     let weft = match run.inherit {
         Some(_) => first_argument,
         None => std::path::absolute(&stack.path).unwrap_or_default().into(),

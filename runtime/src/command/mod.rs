@@ -4,6 +4,7 @@ mod assembler;
 mod binfmt;
 mod invocation;
 mod options;
+mod sandbox;
 mod tools;
 
 use std::convert::Infallible;

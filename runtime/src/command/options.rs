@@ -24,6 +24,7 @@ Examples:
   weft count ./app              count its instructions, by function
   weft cover -o app.drcov ./app record the code that runs
   weft -cpu x86-64-v2 ./app     check that it runs on an older processor
+  weft --sandbox --dir . ./app  let it reach nothing but this folder
   weft -g 1234 ./app            wait for GDB's `target remote :1234`
 
 Everything after PROGRAM is the guest's. weft exits as the guest does, or with 125 if it fails itself,
@@ -56,8 +57,12 @@ enum Tool {
     Asm(super::assembler::Assemble),
     /// Print the text form of a bytecode module
     Disasm(super::assembler::Disassemble),
-    /// Print the line that registers weft with binfmt_misc for AArch64 programs
-    Binfmt,
+    /// Print the line that registers weft with binfmt_misc
+    Binfmt {
+        /// Whose programs it is to run
+        #[arg(value_enum, default_value_t)]
+        isa: super::binfmt::Foreign,
+    },
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -107,6 +112,8 @@ pub struct Run {
     /// Switch off these passes of the optimizer, or `all`
     #[arg(long, value_name = "PASSES")]
     pub disable_passes: Option<Passes>,
+    #[command(flatten)]
+    pub sandbox: super::sandbox::Sandbox,
     /// Look for the guest's libraries and other files under ROOT first [default: $QEMU_LD_PREFIX]
     #[arg(short = 'L', value_name = "ROOT", help_heading = QEMU)]
     pub root: Option<PathBuf>,
@@ -159,16 +166,22 @@ pub struct Inherited {
     pub weft: RawFd,
 }
 
-fn parse_cache_size(text: &str) -> Result<u32, &'static str> {
+/// A number of bytes, with or without a unit.
+pub fn parse_size(text: &str) -> Option<u64> {
     let digits = text.trim_end_matches(char::is_alphabetic);
     let shift = match text[digits.len()..].to_ascii_lowercase().as_str() {
-        "" => Some(0),
-        "k" | "kb" | "kib" => Some(10),
-        "m" | "mb" | "mib" => Some(20),
-        "g" | "gb" | "gib" => Some(30),
-        _ => None,
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        "t" | "tb" | "tib" => 40,
+        _ => return None,
     };
-    let size = digits.parse::<u32>().ok().zip(shift).and_then(|(number, shift)| number.checked_mul(1 << shift));
+    digits.parse::<u64>().ok()?.checked_mul(1 << shift)
+}
+
+fn parse_cache_size(text: &str) -> Result<u32, &'static str> {
+    let size = parse_size(text).and_then(|size| size.try_into().ok());
     size.filter(|size| Config::CACHE_SIZES.contains(size)).ok_or("give a size from 64K to 1G, such as 32M")
 }
 
@@ -245,10 +258,10 @@ pub fn read_options(mut arguments: Vec<OsString>) -> Result<Run, Failure> {
         }
         Some(Tool::Asm(request)) => crate::host::exit(request.run().map(|()| 0)?),
         Some(Tool::Disasm(request)) => crate::host::exit(request.run().map(|()| 0)?),
-        Some(Tool::Binfmt) => {
+        Some(Tool::Binfmt { isa }) => {
             let weft = std::env::current_exe()
                 .map_err(|error| Failure::own(format_args!("cannot find weft's own path: {error}; mount /proc")))?;
-            let written = writeln!(std::io::stdout(), "{}", super::binfmt::registration(&weft));
+            let written = writeln!(std::io::stdout(), "{}", super::binfmt::registration(isa, &weft));
             crate::host::exit(if written.is_ok() { 0 } else { super::FAILED })
         }
         None => parsed.run,

@@ -45,6 +45,15 @@ impl Isa {
         }
     }
 
+    /// Linux's name for it.
+    pub(crate) const fn platform(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::Aarch64 => "aarch64",
+            Self::I386 => "i686",
+        }
+    }
+
     /// The size of a pointer, and of C's `long`.
     pub const fn word_size(self) -> usize {
         if matches!(self, Self::I386) { 4 } else { 8 }

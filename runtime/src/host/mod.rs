@@ -8,11 +8,9 @@ mod x64;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use syscalls::{Errno, Sysno};
 pub use x64::*;
 
-/// The result of a system call.
-pub type Outcome<T = u64> = Result<T, Errno>;
+pub use crate::kernel::{Errno, Outcome, Sysno, errno};
 
 /// Makes a system call with up to six arguments.
 ///
@@ -33,11 +31,6 @@ pub fn address_of<T: ?Sized>(value: &T) -> u64 {
 /// The address of a value that a system call fills in.
 pub fn address_of_mut<T: ?Sized>(value: &mut T) -> u64 {
     std::ptr::from_mut(value).cast::<u8>() as u64
-}
-
-/// The error number behind a failed file operation.
-pub fn errno(error: std::io::Error) -> Errno {
-    Errno::from_io_error(error).unwrap_or(Errno::EIO)
 }
 
 /// Locks a mutex. A panic ends the process, so none is ever poisoned.

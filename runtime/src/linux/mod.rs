@@ -3,6 +3,7 @@
 pub mod abi;
 mod descriptors;
 mod load;
+mod lodgers;
 mod low;
 mod memory;
 pub mod module;

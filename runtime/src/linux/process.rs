@@ -19,17 +19,19 @@ use weft_translator::{Config, DirectCalls, EngineKind, GuestAddress, Locked, Tra
 use super::abi::{self, Abi};
 use super::descriptors::{Hidden, Role};
 use super::load::{Loaded, load};
+use super::lodgers::Lodgers;
 use super::memory::{Memory, host_protection};
 use super::placement::Placed;
 use super::program::{Executable, Program, Refusal};
 use super::root::Root;
-use super::start::{InitialStack, Layout};
+use super::start::InitialStack;
 use super::thread::Thread;
 use super::{low, processor, procfs, signal, syscall};
 use crate::elf::Image;
 use crate::host::files::FileId;
 use crate::host::stacks::Stacks;
 use crate::host::{self, Errno, Sysno, address_of, heap, own, system_call};
+use crate::kernel::stack::Layout;
 use crate::tools::{self, Tools};
 
 /// How to run a guest, and every program that it goes on to execute.
@@ -101,6 +103,7 @@ pub struct Process {
     reads_imply_execution: AtomicBool,
     pub root: Option<Root>,
     pub running_threads: AtomicUsize,
+    pub lodgers: Lodgers,
     /// Threads that have called `exit`, which are freed once they are gone.
     pub exited_threads: Mutex<Vec<Placed>>,
 }
@@ -199,7 +202,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         stack.arguments.splice(..stack.arguments.len().min(1), replacement);
     }
     // SAFETY: `stack` holds copies of all that is needed, and this thread runs on `stacks`.
-    let layout = unsafe { stack.rewrite(&path, abi, auxiliary) };
+    let layout = unsafe { stack.rewrite(&path, abi.isa(), auxiliary) };
     if let Some(module) = program.module.take() {
         super::module::install(*module, &program.main.image, &mut locked).map_err(LaunchError::Segments)?;
     }
@@ -225,6 +228,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         reads_imply_execution: AtomicBool::new(program.main.image.reads_imply_execution),
         root: program.root,
         running_threads: AtomicUsize::new(1),
+        lodgers: Lodgers::default(),
         exited_threads: Mutex::default(),
     };
     drop(stack);
@@ -236,7 +240,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
 
     let mut vcpu = process.translator.new_vcpu();
     abi.start(&mut vcpu.cpu, GuestAddress(entry), process.layout.pointer);
-    let thread = Thread::new(process, vcpu, stacks, signal::State::default(), Arc::new(hidden));
+    let thread = Thread::boxed(process, vcpu, stacks, signal::State::default(), Arc::new(hidden));
     let thread = thread.map_err(LaunchError::Tool)?.leak();
     thread.bind();
     thread.inherit_signals();

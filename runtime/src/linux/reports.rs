@@ -41,7 +41,7 @@ impl Thread {
                 EngineKind::Interp(_) => "interp",
             };
             let file = Escaped(process.program_path().as_os_str().as_bytes()).to_string();
-            let program = Record::Program { file, isa: process.abi.platform().to_str().unwrap_or_default(), engine };
+            let program = Record::Program { file, isa: process.abi.isa().platform(), engine };
             let mut locked = process.translator.lock();
             let mappings = procfs::guest_mappings(locked.memory());
             locked.memory().tools.begin_program(program, &mappings);

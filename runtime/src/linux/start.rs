@@ -5,11 +5,12 @@ use std::ffi::{CStr, OsStr, OsString, c_char};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
-use libc::{AT_EXECFN, AT_NULL, AT_PLATFORM, AT_RANDOM};
+use libc::{AT_EXECFN, AT_NULL, AT_RANDOM};
 use weft_translator::address::PAGE_SIZE;
 
-use super::abi::Abi;
+use crate::elf::Isa;
 use crate::host::{Sysno, address_of, system_call};
+use crate::kernel::stack::{Layout, Start};
 
 /// What the kernel put on the stack when it started weft.
 pub struct InitialStack {
@@ -21,15 +22,6 @@ pub struct InitialStack {
     pub path: OsString,
     random: [u8; 16],
     used: Range<u64>,
-}
-
-/// Where the parts of the guest's stack are.
-pub struct Layout {
-    pub pointer: u64,
-    pub arguments: Range<u64>,
-    pub environment: Range<u64>,
-    /// As it is in the guest's memory, so that a 32-bit program has two entries in each element.
-    pub auxiliary: Vec<[u64; 2]>,
 }
 
 /// The argument of `PR_SET_MM_MAP`.
@@ -110,40 +102,12 @@ impl InitialStack {
     ///
     /// # Safety
     /// Nothing may use the old contents again, or be running on this stack.
-    pub unsafe fn rewrite(&self, path: &OsStr, abi: &dyn Abi, mut auxiliary: Vec<[u64; 2]>) -> Layout {
-        let mut text = self.random.to_vec();
-        text.extend(abi.platform().to_bytes_with_nul());
-        let mut offsets = Vec::with_capacity(self.arguments.len() + self.environment.len() + 1);
-        for string in self.arguments.iter().chain(&self.environment).map(OsString::as_os_str).chain([path]) {
-            offsets.push(text.len() as u64);
-            text.extend(string.as_bytes());
-            text.push(0);
-        }
-        text.extend([0; 8]);
-        let text_start = self.top() - text.len() as u64;
-        let addresses: Vec<u64> = offsets.iter().map(|offset| text_start + offset).collect();
-        let (arguments, rest) = addresses.split_at(self.arguments.len());
-        let (environment, path) = (&rest[..rest.len() - 1], rest[rest.len() - 1]);
-        for [key, value] in &mut auxiliary {
-            match *key {
-                AT_RANDOM => *value = text_start,
-                AT_PLATFORM => *value = text_start + self.random.len() as u64,
-                AT_EXECFN => *value = path,
-                _ => {}
-            }
-        }
-        auxiliary.push([AT_NULL, 0]);
-        let count = [arguments.len() as u64];
-        let words = [&count, arguments, &[0], environment, &[0], auxiliary.as_flattened()].concat();
-        let size = abi.isa().word_size();
-        let pack =
-            |words: &[u64]| Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes().into_iter().take(size)));
-        let (words, mut packed) = (pack(&words), pack(auxiliary.as_flattened()));
-        packed.resize(packed.len().next_multiple_of(16) + if size == 4 { 16 } else { 0 }, 0);
-        let auxiliary = packed.chunks_exact(16).map(bytemuck::pod_read_unaligned).collect();
+    pub unsafe fn rewrite(&self, path: &OsStr, isa: Isa, auxiliary: Vec<[u64; 2]>) -> Layout {
+        let Self { arguments, environment, random, .. } = self;
         // The kernel leaves a random gap under the strings, and the old stack pointer has that randomness.
         let gap = (self.auxiliary_value(AT_RANDOM).unwrap_or_default() % PAGE_SIZE) & !15;
-        let pointer = (text_start - gap - size_of_val(&words[..]) as u64) & !15;
+        let (bytes, layout) =
+            Start { isa, path, arguments, environment, random: *random, auxiliary }.lay_out(self.top(), gap);
 
         static NO_VARIABLES: [usize; 1] = [0];
         // SAFETY: the stack grows down to whatever is touched, and the caller has given up its old contents. The C
@@ -151,10 +115,9 @@ impl InitialStack {
         unsafe {
             libc::environ = NO_VARIABLES.as_ptr().cast_mut().cast();
             (self.used.start as *mut u8).write_bytes(0, (self.used.end - self.used.start) as usize);
-            (text_start as *mut u8).copy_from_nonoverlapping(text.as_ptr(), text.len());
-            (pointer as *mut u8).copy_from_nonoverlapping(words.as_ptr(), words.len());
+            (layout.pointer as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
         }
-        Layout { pointer, arguments: addresses[0]..rest[0], environment: rest[0]..path, auxiliary }
+        layout
     }
 }
 

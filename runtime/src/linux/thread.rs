@@ -48,7 +48,7 @@ pub struct Thread {
 unsafe impl Send for Thread {}
 
 impl Thread {
-    pub(super) fn new(
+    pub(super) fn boxed(
         process: &'static Process,
         mut vcpu: Vcpu,
         stacks: Stacks,

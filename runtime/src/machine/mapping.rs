@@ -28,6 +28,30 @@ impl State {
         if buffer.is_empty() { Ok(()) } else { memory.read(address, buffer, kind) }
     }
 
+    /// The address of `size` free bytes, well below the stack.
+    pub(super) fn find_free(&self, size: u64) -> Option<u64> {
+        const LOW: Range<u64> = 0x1_0000..0xfe00_0000;
+        let (high, memory) = (WINDOW_SIZE..last_page(self.isa).min(1 << 47), lock(&self.memory));
+        [LOW, high]
+            .into_iter()
+            .filter(|bounds| !bounds.is_empty())
+            .find_map(|bounds| memory.regions.find_free(bounds, size))
+    }
+
+    /// As [`Self::read`], up to a zero or for `most` bytes.
+    pub(super) fn read_string(&self, address: u64, most: usize, kind: Option<AccessKind>) -> Result<Vec<u8>, Error> {
+        let mut text = Vec::new();
+        for (page, within, among) in super::memory::pieces(address, most) {
+            text.resize(among.end, 0);
+            self.read(page + within.start as u64, &mut text[among.clone()], kind)?;
+            if let Some(length) = text[among.clone()].iter().position(|&byte| byte == 0) {
+                text.truncate(among.start + length);
+                break;
+            }
+        }
+        Ok(text)
+    }
+
     /// As [`Self::read`], for writing.
     #[inline]
     pub(super) fn write(&mut self, address: u64, bytes: &[u8], kind: Option<AccessKind>) -> Result<(), Error> {
@@ -60,18 +84,8 @@ impl<T> Machine<T> {
     /// Maps at least `size` bytes of zeros wherever there is room, below 4 GiB if it can, and gives their address.
     pub fn allocate(&mut self, size: u64, protection: Protection) -> Result<u64, Error> {
         let size = size.max(1).checked_next_multiple_of(PAGE).ok_or(Error::MemoryLimit)?;
-        let address = self.find_free(size).ok_or(Error::MemoryLimit)?;
+        let address = self.state.find_free(size).ok_or(Error::MemoryLimit)?;
         self.map(address, size, protection).map(|()| address)
-    }
-
-    /// The address of `size` free bytes, well below the stack.
-    pub(super) fn find_free(&self, size: u64) -> Option<u64> {
-        const LOW: Range<u64> = 0x1_0000..0xfe00_0000;
-        let (high, memory) = (WINDOW_SIZE..last_page(self.isa()).min(1 << 47), lock(&self.state.memory));
-        [LOW, high]
-            .into_iter()
-            .filter(|bounds| !bounds.is_empty())
-            .find_map(|bounds| memory.regions.find_free(bounds, size))
     }
 
     /// Unmaps whatever is mapped among these pages.
@@ -112,16 +126,7 @@ impl<T> Machine<T> {
 
     /// The bytes at `address` up to a zero, or `most` of them if none comes sooner.
     pub fn read_string(&self, address: u64, most: usize) -> Result<Vec<u8>, Error> {
-        let mut text = Vec::new();
-        for (page, within, among) in super::memory::pieces(address, most) {
-            text.resize(among.end, 0);
-            self.read(page + within.start as u64, &mut text[among.clone()])?;
-            if let Some(length) = text[among.clone()].iter().position(|&byte| byte == 0) {
-                text.truncate(among.start + length);
-                break;
-            }
-        }
-        Ok(text)
+        self.state.read_string(address, most, None)
     }
 
     /// Writes to mapped memory, whatever its protection: all of `bytes`, or none. No hook sees this. Code that it changes

@@ -26,6 +26,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use call::{Function, Location};
 pub use config::{Config, Engine};
 pub use hooks::{Access, HookId, SystemCall};
+pub use linux::{Capture, Linux};
 pub use memory::Protection;
 pub use program::Program;
 pub use registers::{Register, VectorRegister, aarch64, x86};
@@ -71,6 +72,7 @@ struct State {
     memory: Arc<Mutex<memory::Memory>>,
     translations: translations::Translations,
     kernel: Option<Arc<linux::Kernel>>,
+    linux: Option<Box<Linux>>,
     interrupter: Option<Interrupter>,
     has_fuel: bool,
     /// Whether the edge map has been in use.
@@ -158,6 +160,7 @@ impl<T> Machine<T> {
             memory,
             translations: Default::default(),
             kernel: None,
+            linux: None,
             interrupter: None,
             has_fuel: false,
             has_edges: false,

@@ -8,7 +8,7 @@ use std::{fmt, io};
 pub enum Stop {
     /// It asked to exit with this status. The program counter is at the system call.
     Exit(i32),
-    /// It sent itself this signal, as `abort` does. The program counter is at the system call.
+    /// It sent itself this signal, as `abort` does, or wrote to a closed pipe. The program counter is at the system call.
     Signal(i32),
     /// The next instruction faults. It has changed no register.
     Fault(Fault),
@@ -128,6 +128,9 @@ pub enum Error {
     /// The file is not a program that a machine can run.
     #[error("{0}")]
     BadProgram(String),
+    /// A guest cannot be given these arguments and environment variables.
+    #[error("the guest's arguments and variables cannot be passed: {0}")]
+    BadArguments(&'static str),
     /// The program has no such symbol.
     #[error("the program has no symbol `{}`; check the name, and that it is neither stripped nor inlined", .0.escape_debug())]
     UnknownSymbol(String),

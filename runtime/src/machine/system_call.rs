@@ -7,7 +7,7 @@ use weft_translator::instrument::FUEL;
 
 use super::linux::Reply;
 use super::registers::word_mask;
-use super::{Error, Isa, Machine, SystemCall};
+use super::{Error, Isa, Machine, Stop, SystemCall};
 
 /// The registers of the call's number, its arguments and its result, and the length of its instruction.
 fn convention(isa: Isa) -> (usize, [usize; 6], usize, u64) {
@@ -58,7 +58,7 @@ impl<T> Machine<T> {
             }
             None => {
                 let cpu = self.state.cpu();
-                self.linux_call(SystemCall {
+                self.state.linux_call(SystemCall {
                     number: cpu.ints[number],
                     arguments: arguments.map(|register| cpu.ints[register]),
                     ..call
@@ -76,8 +76,12 @@ impl<T> Machine<T> {
             Reply::Stop(stop) => {
                 // The instruction has run, and runs again if the guest does.
                 self.rewind_system_call();
-                self.state.cpu_mut().ints[FUEL] -= u64::from(has_fuel);
                 self.state.end(Ok(stop));
+                if stop == Stop::Interrupted {
+                    self.state.told_of_call = Some(call.address);
+                    return Ok(false);
+                }
+                self.state.cpu_mut().ints[FUEL] -= u64::from(has_fuel);
             }
         }
         Ok(true)

@@ -113,7 +113,10 @@ impl Code {
 
 /// A program's translators, the newest last.
 #[derive(Default)]
-pub(super) struct Shelf(Mutex<Vec<(Shape, u32, Arc<Translator<Code>>)>>);
+pub(super) struct Shelf(Mutex<Vec<Shelved>>);
+
+/// A translator, with its shape and the number of forks before it was made.
+type Shelved = (Shape, u32, Arc<Translator<Code>>);
 
 impl Shelf {
     fn get(&self, code: impl FnOnce() -> Code, shape: &Shape, forks: u32) -> Result<Arc<Translator<Code>>, Error> {

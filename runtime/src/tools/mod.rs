@@ -19,7 +19,7 @@ mod trace;
 use std::cell::RefCell;
 use std::ops::Range;
 
-pub use crash::{report_crash, report_missing_code, report_own_crash};
+pub use crash::{report_crash, report_missing_code, report_own_crash, warn};
 pub use escape::Escaped;
 use execution::Lister;
 pub use identity::Identity;

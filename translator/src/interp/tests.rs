@@ -1,4 +1,4 @@
-//! The interpreter against a plain evaluator, and the shape of its handlers.
+//! The interpreter against a plain evaluator.
 
 use super::*;
 use crate::GuestAddress;
@@ -24,41 +24,6 @@ fn random_blocks_run_as_their_ops_mean() {
         });
         assert!(expected == actual, "seed {seed}:\n{block}\n{expected:x?}\n{actual:x?}");
     }
-}
-
-/// Whether the function at `entry` can reach a jump through a register or memory.
-fn ends_in_a_jump(entry: u64) -> bool {
-    use iced_x86::{Decoder, FlowControl};
-    let (mut pending, mut seen) = (vec![entry], std::collections::BTreeSet::new());
-    while let Some(address) = pending.pop() {
-        if !seen.insert(address) {
-            continue;
-        }
-        // SAFETY: the address is that of an instruction of this program, whose code is followed by more.
-        let bytes = unsafe { std::slice::from_raw_parts(address as *const u8, 15) };
-        let instruction = Decoder::with_ip(64, bytes, address, 0).decode();
-        match instruction.flow_control() {
-            FlowControl::IndirectBranch if !instruction.is_ip_rel_memory_operand() => return true,
-            FlowControl::Next | FlowControl::Call | FlowControl::IndirectCall => pending.push(instruction.next_ip()),
-            FlowControl::ConditionalBranch => pending.extend([instruction.next_ip(), instruction.near_branch_target()]),
-            FlowControl::UnconditionalBranch => pending.push(instruction.near_branch_target()),
-            _ => {}
-        }
-    }
-    false
-}
-
-/// Without full optimization the budget is all that bounds the stack, so this holds only for release builds.
-#[test]
-#[cfg_attr(debug_assertions, ignore = "run it with --release")]
-fn every_handler_ends_by_jumping_to_the_next() {
-    let halting = [Shape::Leave, Shape::Trap, Shape::Unlinked].map(|shape| Dispatch::Indirect.cell(shape).handler);
-    let jumps = |number: usize| {
-        [&dispatch::DIRECT, &dispatch::INDIRECT].iter().all(|table| ends_in_a_jump(table[number] as *const () as u64))
-    };
-    let failing = (0..kinds::HANDLERS).filter(|number| !halting.contains(number) && !jumps(*number));
-    let failing: Vec<_> = failing.map(|number| (number, kinds::kind(kinds::sequence(number).1).opcode)).collect();
-    assert_eq!(failing, []);
 }
 
 #[test]

@@ -97,8 +97,11 @@ impl Code {
     }
 }
 
+/// The number of a form that breaks a rule, and how.
+type Broken = (usize, VerifyError);
+
 /// Gives the forms, and the first that breaks a rule. The error waits until an instruction can be named for it.
-fn read_forms(reader: &mut Reader<'_>, float_rules: FloatRules) -> Result<(Vec<Form>, Option<(usize, VerifyError)>)> {
+fn read_forms(reader: &mut Reader<'_>, float_rules: FloatRules) -> Result<(Vec<Form>, Option<Broken>)> {
     let count = reader.count()?;
     let (mut forms, mut broken, mut block) = (Vec::with_capacity(count), None, Block::default());
     let mut decoder = Decoder { form: reader.clone(), arguments: &[], used: 0, address: GuestAddress(0) };

@@ -142,6 +142,11 @@ impl Lowering<'_, '_> {
                     _ => (Purpose::Read, nothing()),
                 };
                 let Address { aligned, ordered, .. } = op.address();
+                if aligned && asks {
+                    // A processor checks the alignment before the page, so that fault comes first, from a page that is there.
+                    let skew = b.and(I32, self.total(Address { aligned: false, ordered: false, ..op.address() }), 15);
+                    b.load_vector(V128, Address { aligned, ..Address::local(skew, 0) });
+                }
                 Address { aligned, ordered, ..self.place(op.address(), size.into(), purpose, value) }.store_in(&mut op);
             }
             LoadMasked | StoreMasked => {

@@ -49,7 +49,7 @@ impl Explainer {
         }
         for (address, text) in of_allocations(function, outcome) {
             match self.lines.find(function.program.file_range(address).start as u64) {
-                Some(row) => self.add(&self.lines.path(row).to_owned(), row.line.into(), text),
+                Some(row) => self.add(&std::path::PathBuf::from(self.lines.path(row)), row.line.into(), text),
                 None => self.add(name.as_ref(), 0, text),
             }
         }

@@ -12,7 +12,7 @@ use super::flow::{Exit, Graph, Node};
 use super::frame::Frame;
 use super::value::{Known, Targets};
 use super::{Function, Obstacle};
-use crate::compile::convention::{GENERAL_REGISTERS, Registers, members, set_of};
+use crate::compile::convention::{GENERAL_REGISTERS, Registers, members};
 use crate::compile::unwind::row_at;
 
 const POINTER_SIZE: i64 = 8;

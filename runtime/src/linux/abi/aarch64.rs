@@ -1,6 +1,5 @@
 //! The Linux ABI of AArch64 programs.
 
-use std::ffi::CStr;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -16,9 +15,9 @@ use super::Abi;
 use super::vdso::Library;
 use crate::elf::Isa;
 use crate::host::{Errno, FaultDetails, Outcome};
+use crate::kernel::table::Request;
 use crate::linux::memory::Memory;
 use crate::linux::signal::{self, AlternateStack, Delivery, Fault, Info, Restored, SA_RESTORER};
-use crate::linux::syscall::table::Request;
 use crate::linux::{Thread, syscall, user};
 
 /// A signal frame up to its list of records.
@@ -120,10 +119,6 @@ fn misaligned_address(cpu: &Cpu) -> u64 {
 impl Abi for Arm64 {
     fn isa(&self) -> Isa {
         Isa::Aarch64
-    }
-
-    fn platform(&self) -> &'static CStr {
-        c"aarch64"
     }
 
     fn describe_machine(&self, auxiliary: &mut Vec<[u64; 2]>, memory: &mut Memory) -> Outcome<()> {

@@ -1,6 +1,5 @@
 //! The Linux ABI of i386 programs, as a 64-bit kernel gives it.
 
-use std::ffi::CStr;
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -14,10 +13,10 @@ use super::vdso::Library;
 use super::x86_64::{self, X86_64};
 use crate::elf::Isa;
 use crate::host::{Errno, Outcome};
+use crate::kernel::table::{I386Number, Request, Structure};
+use crate::kernel::thread_area::ThreadArea;
 use crate::linux::memory::Memory;
 use crate::linux::signal::{AlternateStack, Delivery, Fault, Restored, SA_RESTORER};
-use crate::linux::syscall::i386::ThreadArea;
-use crate::linux::syscall::table::{I386Number, Request, Structure};
 use crate::linux::{Thread, syscall, user};
 
 /// The general registers in the order of a signal context.
@@ -157,10 +156,6 @@ pub(super) fn read_system_call(cpu: &Cpu) -> Request {
 impl Abi for I386 {
     fn isa(&self) -> Isa {
         Isa::I386
-    }
-
-    fn platform(&self) -> &'static CStr {
-        c"i686"
     }
 
     fn describe_machine(&self, auxiliary: &mut Vec<[u64; 2]>, memory: &mut Memory) -> Outcome<()> {

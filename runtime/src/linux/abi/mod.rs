@@ -5,17 +5,15 @@ mod i386;
 mod vdso;
 pub mod x86_64;
 
-use std::ffi::CStr;
-
 use weft_translator::guest::Guest;
 use weft_translator::{Cpu, GuestAddress, Trap};
 
 use super::Thread;
 use super::memory::Memory;
 use super::signal::{Delivery, Fault, Restored};
-use super::syscall::table::Request;
 use crate::elf::Isa;
 use crate::host::Outcome;
+use crate::kernel::table::Request;
 
 /// One instruction set's conventions. Registers are indexes into [`Cpu::ints`].
 pub trait Abi: Sync {
@@ -25,9 +23,6 @@ pub trait Abi: Sync {
     fn is_host(&self) -> bool {
         self.isa() == Isa::X86_64
     }
-
-    /// The name in `AT_PLATFORM`.
-    fn platform(&self) -> &'static CStr;
 
     /// Makes the host's auxiliary vector describe the guest's machine, and provides the code that the kernel would.
     fn describe_machine(&self, auxiliary: &mut Vec<[u64; 2]>, memory: &mut Memory) -> Outcome<()>;

@@ -1,6 +1,5 @@
 //! The Linux ABI of x86-64 programs.
 
-use std::ffi::CStr;
 use std::sync::LazyLock;
 
 use bytemuck::{Pod, Zeroable};
@@ -12,9 +11,9 @@ use weft_translator::{Cpu, GuestAddress, Trap};
 use super::Abi;
 use crate::elf::Isa;
 use crate::host::{Errno, Outcome, Sysno};
+use crate::kernel::table::Request;
 use crate::linux::memory::{Memory, pages};
 use crate::linux::signal::{AlternateStack, Delivery, Fault, Info, Restored, SA_RESTORER};
-use crate::linux::syscall::table::Request;
 use crate::linux::{self, Thread, syscall, user};
 
 /// The general registers in the order of a signal context.
@@ -75,10 +74,6 @@ pub struct X86_64;
 impl Abi for X86_64 {
     fn isa(&self) -> Isa {
         Isa::X86_64
-    }
-
-    fn platform(&self) -> &'static CStr {
-        c"x86_64"
     }
 
     /// The host's vDSO is translated like any other code, so clocks are read without a system call.

@@ -42,6 +42,15 @@ impl Mapping {
         })
     }
 
+    /// The kernel writes a newline in a path as `\012`, and those four characters as they are.
+    fn with_true_name(self) -> Self {
+        if !self.name.as_os_str().as_bytes().windows(4).any(|part| part == br"\012") {
+            return self;
+        }
+        let link = format!("/proc/self/map_files/{:x}-{:x}", self.range.start, self.range.end);
+        Self { name: fs::read_link(link).unwrap_or(self.name), ..self }
+    }
+
     /// The offset that a mapping would show if it were this one from `address` on.
     fn offset_at(&self, address: u64) -> u64 {
         if self.file == "00:00 0" { self.offset } else { self.offset + (address - self.range.start) }
@@ -93,7 +102,7 @@ impl Mapping {
 /// This process's mappings, weft's included.
 pub fn mappings() -> Vec<Mapping> {
     let text = fs::read("/proc/thread-self/maps").unwrap_or_default();
-    text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect()
+    text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).map(Mapping::with_true_name).collect()
 }
 
 /// The guest's mappings.

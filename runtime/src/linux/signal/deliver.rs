@@ -68,7 +68,7 @@ impl Thread {
             change_host_mask(SIG_BLOCK, blocked);
             self.signals.inbox.held.iter().filter_map(|held| held.take()).for_each(|info| requeue(&info));
         }
-        let result = exec();
+        let result = self.ending(exec);
         for signal in ignored() {
             let _ = exchange_host_action(signal, Some(&host::signal_action(libc::SA_RESTART as u64)));
         }
@@ -281,7 +281,7 @@ impl Thread {
         self.finish_reports(Ending::Signal(info.number));
         let _ = exchange_host_action(info.number, Some(&Action::default()));
         change_host_mask(SIG_UNBLOCK, bit(info.number));
-        requeue(info);
+        self.ending(|| requeue(info));
         // The first process of a PID namespace ignores a signal that is sent, even by itself.
         host::exit(128 + info.number)
     }

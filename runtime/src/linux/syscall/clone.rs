@@ -158,6 +158,7 @@ fn copy_process(thread: &mut Thread, request: Request) -> Outcome {
         super::memory::after_fork(thread, &mut translator);
         drop(translator);
         process.running_threads.store(1, Ordering::Relaxed);
+        process.lodgers.forget();
         (thread.is_counted, thread.identity) = (true, identity);
         while thread.take_held_signal(u64::MAX).is_some() {}
         request.set_up(&mut thread.vcpu.cpu, process.abi);
@@ -194,7 +195,7 @@ fn start_in_this_memory(parent: &mut Thread, request: Request, mask: u64) -> Out
         signals.alternate_stack = parent.signals.alternate_stack;
     }
     let hidden = if request.has(CLONE_FILES) { parent.hidden.clone() } else { Arc::new((*parent.hidden).clone()) };
-    let mut child = Thread::new(process, parent.vcpu.duplicate(), Stacks::new()?, signals, hidden)?;
+    let mut child = Thread::boxed(process, parent.vcpu.duplicate(), Stacks::new()?, signals, hidden)?;
     child.storage = Some(ThreadStorage::new());
     child.is_counted = request.has(CLONE_THREAD) && parent.is_counted;
     child.identity = parent.identity.next(request.has(CLONE_THREAD));
@@ -209,7 +210,8 @@ fn start_in_this_memory(parent: &mut Thread, request: Request, mask: u64) -> Out
     let birth = Box::into_raw(Box::new(Birth { thread: child, request, mask }));
     Thread::block_every_signal();
     // SAFETY: the child has its own stack and storage.
-    let result = unsafe { host::clone_onto(number, arguments, run_child, birth as u64) };
+    let clone = || unsafe { host::clone_onto(number, arguments, run_child, birth as u64) };
+    let result = if request.has(CLONE_VFORK) && parent.is_counted { process.lodgers.host(clone) } else { clone() };
     if result.is_err() {
         // SAFETY: there is no child to take the box.
         drop(unsafe { Box::from_raw(birth) });
@@ -252,5 +254,5 @@ pub(super) fn exit_thread(thread: &mut Thread, call: &mut Call) -> Outcome {
 
 pub(super) fn exit_process(thread: &mut Thread, call: &mut Call) -> Outcome {
     thread.finish_reports(Ending::Exit(call.arguments[0] as i32));
-    host::exit(call.arguments[0] as i32)
+    thread.ending(|| host::exit(call.arguments[0] as i32))
 }

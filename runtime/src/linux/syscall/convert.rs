@@ -8,9 +8,9 @@ use weft_translator::guest::aarch64::state::ADDRESS_MASK;
 
 use super::Call;
 use super::handlers::Handler;
-use super::table::{self, Argument, Names, Size, Structure, swap_open_flags};
 use crate::elf::Isa;
 use crate::host::{Errno, Outcome, Sysno, address_of_mut};
+use crate::kernel::table::{self, Argument, Names, Size, Structure, swap_open_flags};
 use crate::linux::{Thread, user};
 
 /// This stands for memory that the guest cannot read. The kernel then fails if, and only if, it needs that memory.
@@ -180,7 +180,7 @@ pub(super) fn system_name(thread: &mut Thread, call: &mut Call) -> Outcome {
     }
     let mut fields = [[0_u8; 65]; 6];
     thread.call(Sysno::uname, [address_of_mut(&mut fields)])?;
-    let machine = thread.process.abi.platform().to_bytes();
+    let machine = call.isa.platform().as_bytes();
     fields[MACHINE].fill(0);
     fields[MACHINE][..machine.len()].copy_from_slice(machine);
     thread.write(call.arguments[0], &fields).map(|()| 0)

@@ -4,9 +4,9 @@ use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
-use super::table::{Argument, Follow};
 use super::{Call, convert};
 use crate::host::{Errno, Outcome, Sysno, address_of};
+use crate::kernel::table::{Argument, Follow};
 use crate::linux::procfs::{self, ProgramLink, Special};
 use crate::linux::{Thread, user};
 

@@ -10,14 +10,14 @@ pub mod i386;
 mod locking;
 mod memory;
 mod signal;
-pub mod table;
 
 use std::ffi::CString;
 use std::sync::atomic::Ordering;
 
+pub use crate::kernel::Arguments;
+use crate::kernel::table::{self, Argument, Request, Row, Size};
 pub use exec::ExecArguments;
 pub use memory::is_mapped;
-use table::{Argument, Request, Row, Size};
 use weft_translator::{DirectCalls, Trap};
 
 use super::memory::pages;
@@ -26,9 +26,6 @@ use super::{Role, Thread, user};
 use crate::elf::Isa;
 use crate::host::{Errno, Outcome, Sysno};
 use crate::tools::strace::Line;
-
-/// A system call's argument registers.
-pub type Arguments = [u64; 6];
 
 /// A system call on its way to the host.
 pub struct Call {

@@ -32,8 +32,8 @@ impl Memory {
                 let mapped: RangeSet<u64> = regions.within(range.clone()).map(|(part, _)| part).collect();
                 mapped.gaps(&range).flat_map(each_page).for_each(|page| pages.set(page, &ZEROS));
                 for part in mapped {
-                    // SAFETY: the pages are open.
                     let copy = |this: &mut Self| {
+                        // SAFETY: the pages are open.
                         each_page(part.clone()).for_each(|page| pages.set(page, unsafe { &*this.place(page) }))
                     };
                     self.while_open(part.clone(), AccessKind::Read, copy)?;

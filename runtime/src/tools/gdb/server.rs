@@ -162,7 +162,9 @@ impl Server<'_> {
 
     /// Brings a new stub to where the last program's was, and tells GDB, which is waiting, of the new program.
     fn follow_exec<'a>(&mut self, mut machine: Machine<'a, Self, Socket<'a>>) -> Option<Machine<'a, Self, Socket<'a>>> {
-        for byte in ["qSupported:multiprocess+;swbreak+", "QStartNoAckMode", "?"].into_iter().flat_map(packet) {
+        let choice = format!("Hgp1.{:x}", std::process::id());
+        for byte in ["qSupported:multiprocess+;swbreak+", "QStartNoAckMode", "?", &choice].into_iter().flat_map(packet)
+        {
             let Machine::Idle(idle) = machine else { return None };
             machine = idle.incoming_data(self, byte).ok()?;
         }
@@ -213,6 +215,10 @@ impl Server<'_> {
                     interrupt.interrupt_handled(self, Some(reason))
                 }
                 Machine::Disconnected(mut gone) => {
+                    // GDB waits for an answer to `vKill`, which the stub does not give.
+                    if gone.get_reason() == DisconnectReason::Kill {
+                        gone.borrow_conn().unsent.extend(packet("OK"));
+                    }
                     let _ = gone.borrow_conn().flush();
                     return Some(gone.get_reason());
                 }
@@ -272,7 +278,7 @@ impl Target for Server<'_> {
 
 impl MultiThreadBase for Server<'_> {
     fn read_registers(&mut self, bytes: &mut Bytes, id: Tid) -> TargetResult<(), Self> {
-        self.with_registers(id, |vcpu| Some(bytes.0 = self.registers.read(vcpu)))
+        self.with_registers(id, |vcpu| Some(self.registers.read(vcpu))).map(|read| bytes.0 = read)
     }
 
     fn write_registers(&mut self, bytes: &Bytes, id: Tid) -> TargetResult<(), Self> {
@@ -380,10 +386,7 @@ impl description::TargetDescriptionXmlOverride for Server<'_> {
 /// GDB finds a relocatable program and its libraries from this.
 impl auxv::Auxv for Server<'_> {
     fn get_auxv(&self, offset: u64, length: usize, buffer: &mut [u8]) -> TargetResult<usize, Self> {
-        let (process, word) = (self.own.process, self.own.process.abi.isa().word_size());
-        let words = process.layout.auxiliary.as_flattened().iter();
-        let bytes: Vec<u8> = words.flat_map(|value| value.to_le_bytes().into_iter().take(word)).collect();
-        Ok(piece(&bytes, offset, length, buffer))
+        Ok(piece(bytemuck::cast_slice(&self.own.process.layout.auxiliary), offset, length, buffer))
     }
 }
 

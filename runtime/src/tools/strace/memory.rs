@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use super::value;
 use crate::elf::Isa;
 use crate::host::Sysno;
-use crate::linux::syscall::table::{Argument, Field, Kind, Names, Request, Size, Structure};
+use crate::kernel::table::{Argument, Field, Kind, Names, Request, Size, Structure};
 use crate::linux::{read_path, read_some};
 use crate::tools::Escaped;
 

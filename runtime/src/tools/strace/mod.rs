@@ -7,8 +7,8 @@ use std::fmt::Write;
 
 use crate::elf::Isa;
 use crate::host::{Errno, Outcome, Sysno, system_call};
+use crate::kernel::table::{Argument, Names, Request, Structure};
 use crate::linux::signal::Info;
-use crate::linux::syscall::table::{Argument, Names, Request, Structure};
 
 /// A call's line. What the kernel reads is described before the call, and what it writes afterwards.
 pub struct Line {
@@ -75,8 +75,10 @@ fn shown_arguments(request: &Request) -> impl Iterator<Item = (usize, Argument)>
 
 /// `result` is the call's, once it has succeeded.
 fn describe(request: &Request, index: usize, argument: Argument, result: Option<u64>) -> String {
-    memory::describe(request, index, argument, result)
-        .unwrap_or_else(|| value::describe(request.isa, argument, request.arguments[index]))
+    let text = memory::describe(request, index, argument, result)
+        .unwrap_or_else(|| value::describe(request.isa, argument, request.arguments[index]));
+    // A pipe's flags have no access mode.
+    if request.name == "pipe2" { text.replace("O_RDONLY|", "").replace("O_RDONLY", "0") } else { text }
 }
 
 /// The line for a signal that goes to a handler or ends the process.

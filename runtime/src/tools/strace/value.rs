@@ -1,7 +1,7 @@
 //! Numbers, flags and constants as text.
 
 use crate::elf::Isa;
-use crate::linux::syscall::table::{Argument, Names, swap_open_flags};
+use crate::kernel::table::{Argument, Names, swap_open_flags};
 
 /// An argument or a result, without whatever it points to.
 pub fn describe(isa: Isa, argument: Argument, value: u64) -> String {

@@ -69,11 +69,14 @@ impl FloatUnit {
         self.pack(format, term)
     }
 
+    /// This and the next two stay out of the interpreter's handlers, whose stack would otherwise keep them from a tail call.
+    #[inline(never)]
     pub(super) fn add(&mut self, format: Format, a: u64, b: u64, subtract: bool) -> u64 {
         numbers!(self, format: a, b);
         self.deliver(format, self.sum(Term::of(a), Term::of(b).negated_if(subtract)), &[a, b])
     }
 
+    #[inline(never)]
     pub(super) fn mul(&mut self, format: Format, a: u64, b: u64) -> u64 {
         numbers!(self, format: a, b);
         self.deliver(format, Term::product(a, b), &[a, b])
@@ -85,6 +88,7 @@ impl FloatUnit {
         self.pack(format, Term::product(a, b).unwrap_or(two.negated_if(a.is_negative() != b.is_negative())))
     }
 
+    #[inline(never)]
     pub(super) fn div(&mut self, format: Format, a: u64, b: u64) -> u64 {
         numbers!(self, format: a, b);
         let negative = a.is_negative() != b.is_negative();

@@ -7,8 +7,8 @@ use libc::{SEEK_CUR, SEEK_END, SEEK_SET};
 use super::{Call, Number};
 use crate::elf::Isa;
 use crate::host::{Errno, Outcome, Sysno, address_of_mut, system_call};
+use crate::kernel::table::Structure;
 use crate::linux::syscall::convert::Staged;
-use crate::linux::syscall::table::Structure;
 use crate::linux::{Thread, user};
 
 /// ext4 gives a 64-bit process positions in a folder that are hashes of 63 bits, and a 32-bit one their upper halves.

@@ -9,13 +9,13 @@ mod threads;
 
 use std::cell::Cell;
 
-pub use threads::{ThreadArea, mirror_robust_list};
+pub use threads::mirror_robust_list;
 
 use super::Call;
 use super::handlers::Handler;
-use super::table::{I386Number as Number, Row};
 use crate::elf::Isa;
 use crate::host::{Errno, Outcome, Sysno, address_of, address_of_mut};
+use crate::kernel::table::{I386Number as Number, Row};
 use crate::linux::{Thread, user};
 
 /// What a thread keeps for these calls.

@@ -6,8 +6,8 @@ use libc::{MSG_CTRUNC, SOL_SOCKET};
 use super::Call;
 use crate::elf::Isa;
 use crate::host::{Errno, Outcome, Sysno, address_of, address_of_mut, system_call};
+use crate::kernel::table::{Size, Structure};
 use crate::linux::syscall::convert::Staged;
-use crate::linux::syscall::table::{Size, Structure};
 use crate::linux::{Thread, user};
 
 /// The host's `mmsghdr`.

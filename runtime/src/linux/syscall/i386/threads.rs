@@ -1,76 +1,21 @@
 //! Thread-local segments, and the lists of robust futexes.
 
-use bytemuck::{Pod, Zeroable};
-use weft_translator::Cpu;
 use weft_translator::address::PAGE_SIZE;
-use weft_translator::guest::x86::state::{self, FIRST_THREAD_AREA, THREAD_AREA_BASES, THREAD_AREA_DETAILS};
 
 use super::Call;
 use crate::host::{Errno, Outcome, Sysno, address_of_mut, system_call};
+use crate::kernel::thread_area::ThreadArea;
 use crate::linux::{Thread, user};
-
-/// `struct user_desc`.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct ThreadArea {
-    number: i32,
-    base: u32,
-    limit: u32,
-    flags: u32,
-}
-
-const AREAS: usize = 3;
-const IS_32_BIT: u32 = 1;
-const IS_CODE: u32 = 4;
-const NOT_PRESENT: u32 = 0x20;
-/// The flags of an area that is not in use: read-only, and not present.
-const UNUSED: u32 = 0x28;
-
-impl ThreadArea {
-    /// Which of the thread's areas it is.
-    fn position(&self) -> Outcome<usize> {
-        Some((self.number as usize).wrapping_sub(FIRST_THREAD_AREA as usize))
-            .filter(|&it| it < AREAS)
-            .ok_or(Errno::EINVAL)
-    }
-
-    /// What [`THREAD_AREA_DETAILS`] holds for it, which is zero for an area that is not in use.
-    fn details(&self) -> Outcome {
-        match self.flags & 0x7f {
-            0 | UNUSED if (self.base, self.limit) == (0, 0) => Ok(0),
-            flags if flags & (IS_32_BIT | IS_CODE | NOT_PRESENT) != IS_32_BIT => Err(Errno::EINVAL),
-            flags => Ok(u64::from(flags) << 32 | u64::from(self.limit & 0xf_ffff)),
-        }
-    }
-
-    /// Defines the segment, also for a segment register that already selects it.
-    pub fn install(&self, cpu: &mut Cpu) -> Outcome<()> {
-        let (details, position) = (self.details()?, self.position()?);
-        cpu.ints[THREAD_AREA_DETAILS + position] = details;
-        cpu.ints[THREAD_AREA_BASES + position] = self.base.into();
-        state::reload_thread_segments(cpu);
-        Ok(())
-    }
-}
 
 pub(super) fn set_area(thread: &mut Thread, call: &mut Call) -> Outcome {
     let mut area: ThreadArea = user::read(call.arguments[0])?;
-    area.details()?;
-    if area.number == -1 {
-        let details = &thread.vcpu.cpu.ints[THREAD_AREA_DETAILS..][..AREAS];
-        let free = details.iter().position(|&details| details == 0).ok_or(Errno::ESRCH)?;
-        area.number = FIRST_THREAD_AREA as i32 + free as i32;
-        thread.write(call.arguments[0], &area.number)?;
-    }
-    area.install(&mut thread.vcpu.cpu).map(|()| 0)
+    let is_picked = area.number == -1;
+    area.set(&mut thread.vcpu.cpu)?;
+    if is_picked { thread.write(call.arguments[0], &area.number).map(|()| 0) } else { Ok(0) }
 }
 
 pub(super) fn get_area(thread: &mut Thread, call: &mut Call) -> Outcome {
-    let mut area = ThreadArea { number: user::read(call.arguments[0])?, ..ThreadArea::zeroed() };
-    let (ints, position) = (&thread.vcpu.cpu.ints, area.position()?);
-    let details = ints[THREAD_AREA_DETAILS + position];
-    (area.base, area.limit) = (ints[THREAD_AREA_BASES + position] as u32, details as u32);
-    area.flags = if details == 0 { UNUSED } else { (details >> 32) as u32 };
+    let area = ThreadArea::get(&thread.vcpu.cpu, user::read(call.arguments[0])?)?;
     thread.write(call.arguments[0], &area).map(|()| 0)
 }
 

@@ -47,8 +47,8 @@ macro_rules! entries {
     (@value $name:ident $value:literal) => { $value };
     ($($name:ident $(= $value:literal)? $(/ $narrow:literal)? $(=> $argument:expr)?),* $(,)?) => {
         const {
-            &[$($crate::linux::syscall::table::names::Entry {
-                name: $crate::linux::syscall::table::names::Name::new(stringify!($name)),
+            &[$($crate::kernel::table::names::Entry {
+                name: $crate::kernel::table::names::Name::new(stringify!($name)),
                 value: entries!(@value $name $($value)?),
                 narrow_value: entries!(@first $($narrow,)? entries!(@value $name $($value)?)),
                 argument: entries!(@first $($argument,)? Argument::Length),

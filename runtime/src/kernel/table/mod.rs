@@ -1,5 +1,5 @@
 //! The system call table: each call's name and number in every ABI, its arguments, the structures that they point to
-//! and the names of their values. It is only data. What a process does about each call is in `handlers`.
+//! and the names of their values. It is only data: a process and a machine each decide what to do about a call.
 
 mod commands;
 mod i386;
@@ -22,7 +22,7 @@ pub use structures::Structure;
 
 use super::Arguments;
 use crate::elf::Isa;
-use crate::host::{Errno, Outcome, Sysno};
+use crate::kernel::{Errno, Outcome, Sysno};
 
 /// No ABI has a number this high.
 const NUMBERS: usize = 512;

@@ -2,7 +2,7 @@
 
 use super::names::Names;
 use super::structures::Structure;
-use crate::host::Sysno;
+use crate::kernel::Sysno;
 
 /// What memory a pointer argument names. A `u8` is the position of the argument that gives a length or a count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,7 +161,7 @@ impl Row {
 macro_rules! row {
     ($name:ident($($argument:expr),*)) => { row!($name($($argument),*) -> Long) };
     ($name:ident($($argument:expr),*) -> $result:expr) => {
-        $crate::linux::syscall::table::Row::new($crate::host::Sysno::$name, &[$($argument),*], $result)
+        $crate::kernel::table::Row::new($crate::kernel::Sysno::$name, &[$($argument),*], $result)
     };
 }
 pub(super) use row;
@@ -173,8 +173,8 @@ pub(super) mod shorthand {
     };
     use super::Follow;
     pub use super::Size::{self, Bits, Many, Results};
-    pub use crate::linux::syscall::table::names::Names as Of;
-    pub use crate::linux::syscall::table::structures::Structure::{self, *};
+    pub use crate::kernel::table::names::Names as Of;
+    pub use crate::kernel::table::structures::Structure::{self, *};
 
     pub const PATH: Argument = Argument::Path(Follow::Always);
     /// A path whose last part is not followed if it is a link.

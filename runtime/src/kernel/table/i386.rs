@@ -6,8 +6,8 @@ use super::row::shorthand::*;
 use super::row::{Row, row};
 use super::{Request, Table};
 use crate::elf::Isa;
-use crate::host::{Errno, Outcome, Sysno};
-use crate::linux::syscall::Arguments;
+use crate::kernel::Arguments;
+use crate::kernel::{Errno, Outcome, Sysno};
 
 fn host(number: Sysno) -> Option<Row> {
     Row::numbered(number.id() as usize)

@@ -6,7 +6,7 @@
 use super::Request;
 use super::names::{Entry, Names, entries};
 use super::row::shorthand::*;
-use crate::host::Sysno;
+use crate::kernel::Sysno;
 
 const NONE: Argument = Argument::Unused;
 const GETS_INT: Argument = fills(Int);

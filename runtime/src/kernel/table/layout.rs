@@ -1,7 +1,7 @@
 //! Where the fields of a C structure lie under each word size, and the conversion of one layout to another.
 
 use super::names::{Name, Names};
-use crate::host::{Errno, Outcome};
+use crate::kernel::{Errno, Outcome};
 
 /// The type of a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

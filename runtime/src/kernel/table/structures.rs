@@ -7,7 +7,7 @@ use super::layout::Kind::*;
 use super::layout::{Layout, View};
 use super::names::Names;
 use crate::elf::Isa;
-use crate::host::Outcome;
+use crate::kernel::Outcome;
 
 macro_rules! structures {
     (@first $first:expr $(, $rest:expr)*) => { $first };

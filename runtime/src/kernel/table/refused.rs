@@ -3,7 +3,7 @@
 use super::Request;
 use super::names::Name;
 use crate::elf::Isa;
-use crate::host::{Errno, Sysno};
+use crate::kernel::{Errno, Sysno};
 
 /// Whom a refusal is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +84,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::linux::syscall::table::{Argument, Row};
+    use crate::kernel::table::{Argument, Row};
 
     #[test]
     fn the_docs_list_exactly_what_is_refused() {
