@@ -57,8 +57,8 @@ static void memory(void)
     char *pages = mmap(NULL, 3 * PAGE, RW, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     pages[0] = pages[4096] = 1;
     EXPECT(!madvise(pages, 4096, MADV_DONTNEED) && !pages[0] && pages[4096], "madvise: %m");
-    EXPECT(!munmap(pages + 4096, 4096) && fails_with(mprotect(pages, 8192, PROT_READ), ENOMEM), "munmap: %m");
     EXPECT(getrandom(pages, 64, 0) == 64 && memcmp(pages, pages + 32, 32), "getrandom: %m");
+    EXPECT(!munmap(pages + 4096, 4096) && fails_with(mprotect(pages, 8192, PROT_READ), ENOMEM), "munmap: %m");
 }
 
 static void clocks(void)

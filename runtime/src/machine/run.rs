@@ -183,7 +183,8 @@ impl<T> Machine<T> {
                     (setback, self.state.vcpu_mut().announced) = (Some(halt), Some(self.state.cpu().pc));
                     false
                 }
-                _ => self.conclude(halt, traps)?,
+                // Cached code stops after one instruction only if it has set the trap flag meanwhile.
+                _ => self.conclude(halt, traps || !is_step)?,
             };
             if let Some(outcome) = self.state.ending.take() {
                 return outcome;

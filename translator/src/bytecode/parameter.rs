@@ -444,3 +444,10 @@ impl Conversion {
         Self { other, signed: signed != 0, rounding: Rounding::from_number(rounding), fraction_bits }
     }
 }
+
+impl Trap {
+    /// Whether it asks something of the host, after which the guest goes on.
+    pub(crate) fn is_request(self) -> bool {
+        matches!(self, Self::SystemCall | Self::LegacySystemCall | Self::CodeChanged)
+    }
+}

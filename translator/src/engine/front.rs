@@ -1,8 +1,8 @@
 //! The front end that the bytecode engines share: from fetched bytes to a lifted block with its probes, and from an
 //! optimized block to one that stays in its sandbox.
 
-use super::{Config, GuestCode, Source, Truncated};
-use crate::bytecode::{Block, Value};
+use super::{Config, GuestCode, Source, Truncated, masked};
+use crate::bytecode::{Block, Builder, Op, Value};
 use crate::guest::{Guest, Limits, lift_probed};
 use crate::instrument::Probes;
 use crate::instrument::insert::{Insertion, host_function};
@@ -63,6 +63,12 @@ impl FrontEnd {
     pub fn finish(&mut self, block: &mut Block, memory: &dyn GuestCode, is_step: bool) {
         if let Some(confiner) = &mut self.confiner {
             confiner.apply(block, &|pc| memory.probes(pc) | Probes::ASK.when(is_step));
+        }
+        if block.ops.iter().any(masked::is_narrow) {
+            std::mem::swap(block, &mut self.spare);
+            let split = |b: &Builder<'_>, op: &Op| masked::is_narrow(op).then(|| masked::split(b, op));
+            Builder::new(block, self.spare.start, self.spare.float_rules).append(&self.spare, &mut self.renamed, split);
+            block.unread_flags = self.spare.unread_flags;
         }
     }
 }

@@ -4,6 +4,7 @@
 mod dispatch;
 pub mod event;
 mod front;
+mod masked;
 mod report;
 pub(crate) mod vcpu;
 

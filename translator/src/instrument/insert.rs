@@ -5,10 +5,10 @@ use smallvec::SmallVec;
 use super::call_out::Reason;
 use super::tally::{self, Progress};
 use super::{APPROACH, Approach, EDGE_MAP_SIZE, FUEL, Probes};
-use crate::GuestAddress;
 use crate::bytecode::Type::I64;
 use crate::bytecode::{Block, Builder, Condition, Effects, Int, Op, Opcode, Value};
 use crate::collections::HASH_MULTIPLIER;
+use crate::{GuestAddress, Trap};
 
 /// What is being added to a block.
 pub(crate) struct Insertion<'a> {
@@ -46,8 +46,11 @@ fn can_leave(ops: &[Op]) -> bool {
 fn run_length(ops: &[Op]) -> u64 {
     let mut count = 0;
     for ops in instructions(ops) {
-        let only_traps =
-            ops.last().is_some_and(|last| last.opcode == Opcode::Trap && last.immediate == ops[0].immediate);
+        let only_traps = ops.last().is_some_and(|last| {
+            last.opcode == Opcode::Trap
+                && last.immediate == ops[0].immediate
+                && !Trap::from_number(last.modifier).is_request()
+        });
         count += u64::from(!only_traps || can_leave(&ops[..ops.len() - 1]));
         if can_leave(ops) {
             break;

@@ -62,7 +62,7 @@ impl Jit {
         tiering: Tiering,
         is_confined: bool,
     ) -> (Box<dyn Engine>, Landmarks) {
-        let (backend, landmarks) = Backend::install(cache, config.guest);
+        let (backend, landmarks) = Backend::install(cache, config.guest, is_confined);
         let jit = Self {
             front: FrontEnd::new(config, is_confined),
             passes: config.passes,

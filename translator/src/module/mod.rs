@@ -36,6 +36,7 @@ use std::ops::Range;
 pub use builder::ModuleBuilder;
 pub use error::ModuleError;
 pub use guest::ModuleGuest;
+pub use numbers::TYPES as STABLE_TYPES;
 pub use rules::RESERVED_REGISTERS;
 
 use crate::GuestAddress;

@@ -7,7 +7,7 @@ use crate::Trap;
 use crate::bytecode::{AtomicOperation, Carry, Condition, FloatRules, Negate, Opcode, Polynomial, Rounding, Type};
 
 /// A type's number is its position here.
-pub(super) const TYPES: &[Type] = {
+pub const TYPES: &[Type] = {
     use Type::*;
     &[I8, I16, I32, I64, V128, I8x16, I16x8, I32x4, I64x2, F16, F32, F64, F16x4, F32x2, F16x8, F32x4, F64x2]
 };

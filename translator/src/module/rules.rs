@@ -42,6 +42,9 @@ fn check_op(op: &Op, rules: FloatRules) -> Verdict {
         Get | Set => {
             require(!RESERVED_REGISTERS.contains(&(op.immediate as usize)), "names a reserved register, 44 to 46")
         }
+        TrapIf => {
+            require(!crate::Trap::from_number(op.modifier).is_request(), "would make its request for ever; use `trap`")
+        }
         X87 => require(x87::has(x87::PLAIN, op.immediate), "is not an instruction on x87 registers alone"),
         X87Flags => require(x87::has(x87::WITH_FLAGS, op.immediate), "is not an x87 instruction that uses the flags"),
         X87Access => require(x87::size(op.immediate) == op.modifier, "is not an x87 load or store of that size"),

@@ -1,14 +1,14 @@
 //! The ops of instrumentation, and the routines through which they call the observer.
 
 use super::Emitter;
-use super::encode::{Code, RAX, RBP, RBX, RCX, RDX, RSI, RSP, Reg, Rm, Source, XMM0, extension};
+use super::encode::{Alu, Code, RAX, RBP, RBX, RCX, RDX, RSI, RSP, Reg, Rm, Source, XMM0, extension};
 use super::faults::Raised;
 use super::homes::Homes;
-use super::routines::{HOST_STACK, RDI, load_mxcsr, restore_default_mxcsr};
+use super::routines::{HOST_STACK, RDI, load_guest_mxcsr, restore_default_mxcsr};
 use super::state::{BIAS, FLAGS_MEMORY, field, slot_memory};
 use crate::HostAddress;
-use crate::bytecode::Type::{I8, I64};
-use crate::bytecode::{Address, Condition, Int, Op, Opcode};
+use crate::bytecode::Type::{I8, I32, I64};
+use crate::bytecode::{Address, Condition, Effects, Int, Op, Opcode};
 use crate::host::x64::{Branch, emit};
 use crate::instrument::call_out::Reason;
 
@@ -23,6 +23,7 @@ pub(super) fn routine(
     serve: u64,
     resolver: Option<HostAddress>,
     abandon: HostAddress,
+    defers_mxcsr: bool,
 ) -> HostAddress {
     let start = code.out.here();
     code.save(field!(cpu.pc), RAX);
@@ -48,7 +49,9 @@ pub(super) fn routine(
     if resolver.is_some() {
         emit!(code.out; push r12);
     }
-    load_mxcsr(code, field!(jit.mxcsr));
+    if !defers_mxcsr {
+        load_guest_mxcsr(code);
+    }
     pinned.pairs().for_each(|(host, guest)| code.copy(host, slot_memory(guest)));
     code.copy(RAX, if resolver.is_some() { field!(jit.operands) } else { field!(cpu.pc) });
     code.byte(0xc3);
@@ -87,6 +90,21 @@ impl Emitter<'_> {
         true
     }
 
+    /// Loads the guest's MXCSR, if this block needs it and a call to the host may have put it away.
+    pub fn ensure_mxcsr(&mut self) {
+        let needs_it = |op: &Op| op.effects().any(Effects::FLOAT) || op.opcode == Opcode::GetFloatEnvironment;
+        if self.routines.defers_mxcsr && self.block.ops.iter().any(needs_it) {
+            let (slow, resume) = (self.code.label(), self.code.label());
+            self.code.alu_with(Alu::Cmp, I32, field!(jit.mxcsr_is_loaded), 0);
+            self.code.jump_if(Condition::Equal, slow);
+            self.code.bind(resume);
+            self.out_of_line(slow, |this| {
+                load_guest_mxcsr(this.code);
+                this.code.jump(resume);
+            });
+        }
+    }
+
     fn state_reason(&mut self, reason: Reason) {
         self.code.constant(RAX, self.pc.0);
         self.code.constant(RCX, reason.0.into());
@@ -108,6 +126,7 @@ impl Emitter<'_> {
         self.code.branch(Branch::Call, self.routines.call_out);
         self.change_homes(&self.unit.homes[0], self.homes);
         self.code.flags = None;
+        self.ensure_mxcsr();
         self.define(RAX);
     }
 }

@@ -1,14 +1,9 @@
 //! Rewrites ops that the host has no instruction for as a few that it has. This comes before the optimizer, which
 //! then shares and folds the parts. An op that is neither expanded nor inline calls its meaning.
 
-use std::sync::atomic::AtomicU64;
-
 use super::neon::{expand_neon, is_neon};
 use crate::bytecode::Type::*;
-use crate::bytecode::{Address, Builder, Conversion, Effects, Int, Op, Opcode, Type, Value, Vector};
-
-/// Where the lanes of a masked access that are switched off go.
-static SINK: AtomicU64 = AtomicU64::new(0);
+use crate::bytecode::{Builder, Conversion, Effects, Int, Op, Opcode, Type, Value, Vector};
 
 /// Whether [`expand`] might change `op`.
 #[inline]
@@ -16,7 +11,7 @@ pub(crate) fn may_expand(op: &Op) -> bool {
     use Opcode::*;
     match op.opcode {
         _ if is_neon(op) => true,
-        UnzipEven | UnzipOdd | LoadMasked | StoreMasked => op.ty.lanes() > 4,
+        UnzipEven | UnzipOdd => op.ty.lanes() > 4,
         VectorShiftLeft | VectorShiftRight | VectorMul | VectorCountOnes => op.ty == I8x16,
         VectorShiftRightSigned => matches!(op.ty, I8x16 | I64x2),
         MinSigned | MaxSigned | MinUnsigned | MaxUnsigned | VectorAbs => op.ty == I64x2,
@@ -66,7 +61,6 @@ pub(crate) fn expand(b: &Builder<'_>, op: &Op) -> Option<Value> {
                 b.zip_low(I64x2, b.shuffle_bytes(x, order), b.shuffle_bytes(y, order))
             }
         }
-        LoadMasked | StoreMasked => return Some(masked(b, op)),
         VectorShiftLeft | VectorShiftRight => shift_bytes(b, op.opcode == VectorShiftLeft, x, b.constant(Int(y.0))?),
         VectorShiftRightSigned => {
             let count = b.constant(Int(y.0))?.min(u64::from(ty.lane_bits()) - 1);
@@ -136,23 +130,4 @@ fn convert_by_lane(b: &Builder<'_>, op: &Op) -> Option<Value> {
         _ => convert(0),
     };
     Some(all.0)
-}
-
-/// Accesses narrow lanes one by one.
-fn masked(b: &Builder<'_>, op: &Op) -> Value {
-    let (ty, lane, [address, mask, value]) = (op.ty, op.ty.lane(), op.operands);
-    let place = |index: u32| {
-        let is_on = b.shift_right(lane, b.extract_lane(ty, Vector(mask), index), lane.bits() - 1);
-        (is_on, b.select(I64, is_on, b.add(I64, Int(address), index * lane.bytes()), SINK.as_ptr() as u64))
-    };
-    if op.opcode == Opcode::LoadMasked {
-        let insert = |lanes, index| {
-            let (is_on, place) = place(index);
-            b.insert_lane(ty, lanes, b.select(lane, is_on, b.load(lane, Address::at(place)), 0), index)
-        };
-        return (0..ty.lanes()).fold(b.vector(0), insert).0;
-    }
-    (0..ty.lanes()).for_each(|index| b.probe_store(place(index).1, lane.bytes()));
-    (0..ty.lanes()).for_each(|index| b.store(lane, place(index).1, b.extract_lane(ty, Vector(value), index)));
-    Value::ZERO
 }

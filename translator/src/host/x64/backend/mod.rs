@@ -128,10 +128,10 @@ pub(crate) struct Backend {
 }
 
 impl Backend {
-    /// Puts the shared routines in `cache`.
-    pub fn install(cache: &mut Cache, guest: &dyn Guest) -> (Self, Landmarks) {
+    /// Puts the shared routines in `cache`. `defers_mxcsr` suits a guest that often calls its host or is called.
+    pub fn install(cache: &mut Cache, guest: &dyn Guest, defers_mxcsr: bool) -> (Self, Landmarks) {
         let (pinned, mut code) = (Homes::pinned(guest), Code::default());
-        let (routines, landmarks) = Routines::install(cache, guest, &pinned, &mut code);
+        let (routines, landmarks) = Routines::install(cache, guest, &pinned, defers_mxcsr, &mut code);
         (
             Self {
                 pinned,
@@ -267,6 +267,7 @@ impl Emitter<'_> {
         if (self.number == 0 || self.node.is_loop_head) && !matches!(self.unit.tier, Tier::Step | Tier::Forward) {
             self.poll();
         }
+        self.ensure_mxcsr();
         self.plan();
         for (index, op) in self.block.ops.iter().enumerate() {
             self.unspent.step(op);

@@ -50,13 +50,21 @@ pub(super) struct Routines {
     pub requests: [HostAddress; 2],
     pub resolver: HostAddress,
     pub bulk: Bulk,
+    /// Whether it is left to each block that needs the guest's MXCSR to see that it is loaded.
+    pub defers_mxcsr: bool,
 }
 
 impl Routines {
-    pub fn install(cache: &mut Cache, guest: &dyn Guest, pinned: &Homes, code: &mut Code) -> (Self, Landmarks) {
+    pub fn install(
+        cache: &mut Cache,
+        guest: &dyn Guest,
+        pinned: &Homes,
+        defers_mxcsr: bool,
+        code: &mut Code,
+    ) -> (Self, Landmarks) {
         let (layout, is_arm) = (cache.layout(), guest.float_rules() == FloatRules::Arm);
         code.begin(layout.routines, 0);
-        let mut this = Self { resolver: flags::resolver(code), ..Self::default() };
+        let mut this = Self { resolver: flags::resolver(code), defers_mxcsr, ..Self::default() };
         this.probes = EntryKind::Indirect.table().map_or(layout.base, |table| layout.probes[table]);
 
         this.pause = code.out.here();
@@ -69,10 +77,10 @@ impl Routines {
         code.jump(leave);
         this.raise = faults::raise_routine(code, leave_after_signal);
         let observe = if is_arm { state::observe::<true> } else { state::observe::<false> } as usize as u64;
-        this.call_out = call_out::routine(code, pinned, observe, Some(this.resolver), abandon);
-        this.function = call_out::routine(code, pinned, observe, None, abandon);
+        this.call_out = call_out::routine(code, pinned, observe, Some(this.resolver), abandon, defers_mxcsr);
+        this.function = call_out::routine(code, pinned, observe, None, abandon, defers_mxcsr);
 
-        let enter_routine = enter(code, pinned);
+        let enter_routine = enter(code, pinned, defers_mxcsr);
         // The bottom of the return stack leads here, and is put back for the next return that finds no call.
         code.alu_with(Alu::Sub, I64, RSP, 8);
         this.redirect = code.out.here();
@@ -108,13 +116,21 @@ impl Routines {
     }
 }
 
-pub(super) fn load_mxcsr(code: &mut Code, from: Rm) {
+fn load_mxcsr(code: &mut Code, from: Rm) {
     code.vex(vex(0, 0x0fae), extension(2), UNUSED, from);
 }
 
-/// Saves the guest's MXCSR and loads the one that Rust expects, if they differ. It changes the flags.
+pub(super) fn load_guest_mxcsr(code: &mut Code) {
+    load_mxcsr(code, field!(jit.mxcsr));
+    code.store(I32, field!(jit.mxcsr_is_loaded), Source::Immediate(1));
+}
+
+/// Saves the guest's MXCSR if it is loaded, and loads the one that Rust expects if they differ. It changes the flags.
 pub(super) fn restore_default_mxcsr(code: &mut Code) {
     let (default, done) = (code.literal(DEFAULT_FLOAT_ENVIRONMENT.into()), code.label());
+    code.alu_with(Alu::Cmp, I32, field!(jit.mxcsr_is_loaded), 0);
+    code.jump_if(Condition::Equal, done);
+    code.store(I32, field!(jit.mxcsr_is_loaded), Source::Immediate(0));
     code.vex(vex(0, 0x0fae), extension(3), UNUSED, field!(jit.mxcsr));
     skip_if_default_modes(code, done);
     load_mxcsr(code, default);
@@ -135,12 +151,14 @@ fn vector_registers() -> impl Iterator<Item = (Reg, Rm)> {
 
 /// Takes the `Vcpu`, the code to run, and the top of the return stack if that starts again. It then ends in a call, so
 /// that the processor predicts the return of a function that the owner has called.
-fn enter(code: &mut Code, pinned: &Homes) -> HostAddress {
+fn enter(code: &mut Code, pinned: &Homes, defers_mxcsr: bool) -> HostAddress {
     let start = code.out.here();
     emit!(code.out; push rbx; push rbp; push r12; push r13; push r14; push r15; push rax; lea rbp, [rdi + BIAS]);
     code.save(HOST_STACK, RSP);
     code.copy(RAX, RSI);
-    load_mxcsr(code, field!(jit.mxcsr));
+    if !defers_mxcsr {
+        load_guest_mxcsr(code);
+    }
     pinned.pairs().for_each(|(host, guest)| code.copy(host, slot_memory(guest)));
     emit!(code.out; test rdx, rdx; jnz >afresh);
     code.copy(RSP, field!(jit.return_pointer));
@@ -193,7 +211,7 @@ fn request(code: &mut Code, serve: u64, is_float: bool) -> HostAddress {
     emit!(code.out; mov rax, QWORD serve as i64; call rax; mov rsp, rbx);
     code.test(I8, RAX, RAX.into());
     if is_float {
-        load_mxcsr(code, field!(jit.mxcsr));
+        load_guest_mxcsr(code);
     }
     vector_registers().for_each(|(register, place)| code.copy(register, place));
     emit!(code.out; pop r11; pop r10; pop r9; pop r8; pop rdi; pop rsi; pop rbx; pop rdx; pop rcx; pop rax; ret);

@@ -71,6 +71,8 @@ pub(crate) struct JitState {
     pub(super) flag_operands: [u64; 2],
     /// MXCSR while Rust runs.
     pub(super) mxcsr: u32,
+    /// Whether the guest's is in the host's register instead.
+    pub(super) mxcsr_is_loaded: u32,
     /// The bits of the floating-point environment that live in MXCSR. It is zero while Arm's flush-to-zero mode, whose
     /// flags the host gets wrong, sends every floating-point op to its meaning.
     pub(super) mxcsr_bits: u32,
@@ -95,6 +97,7 @@ impl Default for JitState {
             return_pointer: 0,
             flag_operands: [0; 2],
             mxcsr: 0,
+            mxcsr_is_loaded: 0,
             mxcsr_bits: 0,
             x87_is_loaded: 0,
             request: Request { opcode: Opcode::Nop, ty: Type::I64, modifier: 0, immediate: 0 },
