@@ -11,13 +11,16 @@ from support.guests import MODULE_FLAGS, X86_64, Guest, Isa
 PACKAGES = suites.SUITES["sources"].packages
 OWN_SOURCES = {"hello": "-O2", "blur": "-O0", "float": "-O3"}
 """C files of scripts/workloads, and how each is optimized."""
+ONE_THREAD = ["--single-thread", "--no-asyncio"]
 
 
 def _programs(isa: Isa) -> Iterator[tuple[str, list[str]]]:
     for name, level in OWN_SOURCES.items():
         yield name, [str(workloads.build(workloads.FOLDER / f"{name}.c", [level, *MODULE_FLAGS, "-lm"], isa))]
     for test in suites.SUITES["sources"].tests():
-        yield test.name, test.command(Guest(isa, Path("/"), static=True)) or sys.exit(f"{test.name} does not build")
+        command = test.command(Guest(isa, Path("/"), static=True)) or sys.exit(f"{test.name} does not build")
+        # A sandbox has one thread.
+        yield test.name, [new for word in command for new in (ONE_THREAD if word == "-T2" else [word])]
 
 
 def commands(weft: str, isa: Isa, folder: Path) -> Iterator[tuple[str, list[str], dict[str, list[str]]]]:

@@ -237,7 +237,11 @@ fn check(isa: Isa) {
             outcome == expected && interpreted == expected,
             "{context}\n{outcome:x?}\n{interpreted:x?}\n{expected:x?}"
         );
-        assert!(subjects.iter().all(|subject| subject.memory() == reference.memory()), "{context}: memory differs");
+        let right = reference.memory();
+        for (engine, memory) in subjects.iter().map(Subject::memory).enumerate().filter(|(_, it)| *it != right) {
+            let wrong: Vec<_> = (0..right.len()).filter(|&at| memory[at] != right[at]).take(16).collect();
+            assert!(wrong.is_empty(), "{context}\n{expected:x?}\nengine {engine} differs at the offsets {wrong:x?}");
+        }
         let (used, hooked) = (FUEL - expected.fuel, reference.machine.data().instructions);
         assert!(hooked.abs_diff(used) <= expected.stops.len() as u64, "{context}: {used} ran and {hooked} were hooked");
         compared += 1;

@@ -11,7 +11,7 @@ use weft_translator::{Cpu, GuestAddress};
 use super::memory::PAGE;
 use super::registers::{stack_pointer, word_mask};
 use super::values::{Arguments, Kind, Place, Places, Returns};
-use super::{AccessKind, Error, Isa, Machine, Program, State, Stop};
+use super::{AccessKind, Error, Isa, Machine, Program, State};
 
 /// The bytes under the stack pointer that x86-64 code may be using.
 const RED_ZONE: u64 = 128;
@@ -190,12 +190,13 @@ impl<T> Machine<T> {
     /// Runs the call that a stop has left unfinished until it returns, and gives its result.
     #[inline]
     pub fn finish<R: Returns>(&mut self) -> Result<R, Error> {
-        self.state.unfinished.ok_or(Error::NoCall)?;
-        match self.execute(None, false)? {
-            Stop::Returned => {}
-            stop => return Err(Error::Stopped(stop)),
+        if self.state.unfinished.is_none() {
+            return Err(Error::NoCall);
         }
-        let (isa, caller) = (self.isa(), self.state.unfinished.take().ok_or(Error::NoCall)?);
+        if let Some(outcome) = self.execute_call(None, false) {
+            return Err(outcome.map_or_else(|error| error, Error::Stopped));
+        }
+        let (isa, Some(caller)) = (self.isa(), self.state.unfinished.take()) else { return Err(Error::NoCall) };
         let cpu = self.state.cpu_mut();
         (cpu.pc, cpu.ints[stack_pointer(isa)], cpu.ints[X30]) = (caller.pc, caller.stack, caller.link);
         R::get(|kind| Ok(get_result(isa, cpu, kind)))
@@ -274,13 +275,17 @@ impl<T> Machine<T> {
         let Ok(index) = self.functions.binary_search_by_key(&pc, |known| known.address) else { return false };
         let body = &raw const *self.functions[index].body;
         // SAFETY: a function that is replaced is kept until the run is over.
-        let Err(error) = (unsafe { &*body })(self) else { return true };
+        (unsafe { &*body })(self).map_err(|error| self.fail_host_function(error)).is_ok()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fail_host_function(&mut self, error: Error) {
         let outcome = if let Error::Inaccessible(address) = error {
             Ok(self.state.refused(address, AccessKind::Read))
         } else {
             Err(error)
         };
         self.state.end(outcome);
-        false
     }
 }

@@ -22,6 +22,7 @@ impl State {
         self.read_slowly(address, buffer, kind)
     }
 
+    #[inline(never)]
     fn read_slowly(&self, address: u64, buffer: &mut [u8], kind: Option<AccessKind>) -> Result<(), Error> {
         let mut memory = lock(&self.memory);
         memory.check_health()?;
@@ -65,6 +66,7 @@ impl State {
         self.write_slowly(address, bytes, kind)
     }
 
+    #[inline(never)]
     fn write_slowly(&mut self, address: u64, bytes: &[u8], kind: Option<AccessKind>) -> Result<(), Error> {
         if bytes.is_empty() { Ok(()) } else { self.with_memory(|memory| memory.write(address, bytes, kind)) }
     }

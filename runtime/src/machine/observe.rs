@@ -44,8 +44,11 @@ impl State {
     }
 
     /// Ends the run with `outcome`, unless it is ending already.
+    #[inline]
     pub(super) fn end(&mut self, outcome: Result<Stop, Error>) {
-        self.ending.get_or_insert(outcome);
+        if self.ending.is_none() {
+            self.ending = Some(outcome);
+        }
         self.must_leave = true;
     }
 }
@@ -185,13 +188,12 @@ impl<T> Observer for Running<'_, T> {
     fn function(&mut self, vcpu: &mut Vcpu) -> bool {
         let answer = self.answer(vcpu, |this| {
             let (pc, state) = (this.machine.pc(), &mut this.machine.state);
-            let stop = match () {
-                () if pc == state.return_address => Stop::Returned,
-                () if state.goal == Some(pc) => Stop::Reached,
-                () if state.has_fuel && state.cpu().ints[FUEL] == 0 => Stop::OutOfFuel,
+            match () {
+                () if pc == state.return_address => state.end(Ok(Stop::Returned)),
+                () if state.goal == Some(pc) => state.end(Ok(Stop::Reached)),
+                () if state.has_fuel && state.cpu().ints[FUEL] == 0 => state.end(Ok(Stop::OutOfFuel)),
                 () => return this.machine.run_host_function(pc).then_some(()),
-            };
-            state.end(Ok(stop));
+            }
             None
         });
         answer.is_some()

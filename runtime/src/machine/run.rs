@@ -110,20 +110,33 @@ impl<T> Machine<T> {
         unsafe { (*self.state.sandbox.edges()).fill(0) };
     }
 
-    #[inline]
-    pub(super) fn execute(&mut self, goal: Option<u64>, is_single: bool) -> Result<Stop, Error> {
+    fn execute(&mut self, goal: Option<u64>, is_single: bool) -> Result<Stop, Error> {
+        self.execute_call(goal, is_single).map_or(Ok(Stop::Returned), |outcome| *outcome)
+    }
+
+    /// Gives `None` for [`Stop::Returned`], as moving a whole outcome about would take a good part of a short call.
+    #[inline(always)]
+    pub(super) fn execute_call(&mut self, goal: Option<u64>, is_single: bool) -> Option<Box<Result<Stop, Error>>> {
         let state = &mut self.state;
         let outer = (catch::exchange(&raw const *state.sandbox), state.vcpu, std::mem::replace(&mut state.goal, goal));
-        let outer_ending = if state.depth > 0 { state.ending.take() } else { None };
+        let outer_ending = if state.ending.is_some() { state.ending.take().map(Box::new) } else { None };
         state.depth += 1;
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.drive(is_single)));
+        let driven = catch_unwind(AssertUnwindSafe(|| self.drive(is_single).map_err(Box::new).err()));
         let state = &mut self.state;
         catch::exchange(outer.0);
+        let outcome = match state.ending {
+            Some(Ok(Stop::Returned)) => None,
+            _ => state.ending.take().map(Box::new),
+        };
+        state.ending = None;
+        if let Some(ending) = outer_ending {
+            state.ending = Some(*ending);
+        }
         // The block that a hook has run this from may be gone.
-        (state.vcpu, state.goal, state.ending, state.must_leave) = (outer.1, outer.2, outer_ending, true);
+        (state.vcpu, state.goal, state.must_leave) = (outer.1, outer.2, true);
         state.depth -= 1;
         self.tidy();
-        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+        driven.unwrap_or_else(|panic| resume_unwind(panic)).map(|error| Box::new(Err(*error))).or(outcome)
     }
 
     /// Drops what had to outlive a run.
@@ -135,8 +148,9 @@ impl<T> Machine<T> {
         }
     }
 
-    #[inline]
-    fn drive(&mut self, is_single: bool) -> Result<Stop, Error> {
+    /// Runs until there is an `ending`.
+    #[inline(always)]
+    fn drive(&mut self, is_single: bool) -> Result<(), Error> {
         // Why the next instruction must run by itself, if one in cached code did not get through.
         let mut setback = None;
         loop {
@@ -144,7 +158,8 @@ impl<T> Machine<T> {
             let traps = self.state.vcpu().traps_each_instruction();
             let is_step = is_single || traps || setback.is_some() || self.state.vcpu().announced.is_some();
             if is_step && let Some(stop) = self.stop_before_step() {
-                return Ok(stop);
+                self.state.end(Ok(stop));
+                return Ok(());
             }
             let mut running = Running { machine: self, is_step, route: Default::default(), is_untold: false };
             // SAFETY: the processor is attached and in its sandbox, faults are caught, and the observer gives only the
@@ -186,11 +201,11 @@ impl<T> Machine<T> {
                 // Cached code stops after one instruction only if it has set the trap flag meanwhile.
                 _ => self.conclude(halt, traps || !is_step)?,
             };
-            if let Some(outcome) = self.state.ending.take() {
-                return outcome;
-            }
             if is_single && has_advanced && Approach::of(self.state.cpu()) != Approach::Repeat {
-                return Ok(Stop::Stepped);
+                self.state.end(Ok(Stop::Stepped));
+            }
+            if self.state.ending.is_some() {
+                return Ok(());
             }
         }
     }

@@ -149,6 +149,17 @@ impl<M: GuestCode> Translator<M> {
     }
 }
 
+/// Has every other thread of the process pass a fence. A flush is so rare that this is far cheaper than a fence in each
+/// call between host and guest.
+fn fence_every_thread() {
+    // SAFETY: these commands only order memory.
+    let ask = |command: i32| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) } == 0;
+    if !(ask(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && ask(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)) {
+        // A store leaves its processor within microseconds, and at the latest at the next interrupt.
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+}
+
 /// Makes `observer` the one that `vcpu` calls during `run`.
 #[inline(always)]
 fn watch(vcpu: &mut Vcpu, observer: &mut dyn Observer, run: impl FnOnce(&mut Vcpu) -> Stop) -> Stop {
@@ -279,6 +290,9 @@ impl<M: GuestCode> Shared<M> {
             self.flushing = true;
             self.epoch.fetch_add(1, Ordering::SeqCst);
             self.cache.invalidate_all(Cause::CacheFull);
+            if self.is_confined && self.threads.len() > 1 {
+                fence_every_thread();
+            }
             return Err(NoBlock::Flushing);
         };
         if let Some(started) = started {

@@ -338,6 +338,7 @@ struct Shared<M> {
     allowed_blocks: usize,
     /// Changes when a flush starts, and when it ends. Threads read it without the lock.
     epoch: Arc<AtomicU64>,
+    is_confined: bool,
     /// See [`Locked::set_precise_faults`].
     precise: bool,
 }
@@ -396,6 +397,7 @@ impl<M: GuestCode> Translator<M> {
             allowed_blocks: BLOCKS_PER_ALLOWANCE,
             epoch: Arc::default(),
             precise: true,
+            is_confined,
         };
         Ok(Self { shared: Mutex::new(shared), landmarks, layout })
     }
@@ -409,7 +411,9 @@ impl<M: GuestCode> Translator<M> {
 
     /// Makes `vcpu` one of this translator's, with the registers that it has. It is then still to be attached.
     pub fn adopt(&self, vcpu: &mut Vcpu) {
-        (vcpu.landmarks, vcpu.epoch, vcpu.generation) = (self.landmarks.clone(), self.lock().0.epoch.clone(), u64::MAX);
+        let shared = self.lock().0;
+        (vcpu.landmarks, vcpu.epoch, vcpu.generation) = (self.landmarks.clone(), shared.epoch.clone(), u64::MAX);
+        vcpu.is_fenced_by_others = shared.is_confined;
     }
 
     /// Keeps every thread from translating, so that the guest's memory and its translations change together.

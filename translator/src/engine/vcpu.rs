@@ -1,7 +1,7 @@
 //! One guest thread as the engines see it: its registers, and the words that generated code shares with Rust.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, compiler_fence};
 
 use super::{Landmarks, Stop};
 use crate::host::x64::backend::JitState;
@@ -82,6 +82,8 @@ pub struct Vcpu {
     /// The value of `epoch` when the thread last entered the cache with the lock.
     pub(crate) generation: u64,
     pub(crate) epoch: Arc<AtomicU64>,
+    /// Whether a flush makes this thread pass a fence, so that it needs none of its own on the way into the cache.
+    pub(crate) is_fenced_by_others: bool,
     pub(crate) watcher: Watcher,
     /// Whether the block that is running is a single step.
     pub(crate) is_in_step: bool,
@@ -112,6 +114,7 @@ impl Vcpu {
             raised: None,
             generation: u64::MAX,
             epoch: Arc::default(),
+            is_fenced_by_others: false,
             watcher: Watcher::default(),
             is_in_step: false,
             announced: None,
@@ -131,7 +134,12 @@ impl Vcpu {
     /// Keeps the cache from being reset, without the lock. It fails if a flush has begun since the thread last had that.
     #[inline]
     pub(crate) fn go_inside(&self) -> bool {
-        self.inside.swap(1, Ordering::SeqCst);
+        if self.is_fenced_by_others {
+            self.inside.store(1, Ordering::Relaxed);
+            compiler_fence(Ordering::SeqCst);
+        } else {
+            self.inside.swap(1, Ordering::SeqCst);
+        }
         let is_current = self.epoch.load(Ordering::SeqCst) == self.generation;
         if !is_current {
             self.inside.store(0, Ordering::Release);

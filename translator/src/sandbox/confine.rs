@@ -133,7 +133,11 @@ impl Lowering<'_, '_> {
         let (b, [first, second, third]) = (self.b, op.operands);
         let (size, asks, nothing) = (u64::from(op.ty.bytes()), self.probes.any(Probes::ASK), || b.vector(0));
         match op.opcode {
-            Nop | Prefetch => return Value::ZERO,
+            Nop => return Value::ZERO,
+            // Any part of the window will do for a wild address, as a hint has no effect.
+            Prefetch => {
+                Address::local(self.total(Address { wrap32: true, ..op.address() }), WINDOW as i64).store_in(&mut op)
+            }
             Load | LoadVector | Store | StoreVector => {
                 let (purpose, value) = match op.opcode {
                     Store if asks => (Purpose::Write, b.vector_from_int(I64, Int(third))),

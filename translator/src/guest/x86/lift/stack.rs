@@ -99,12 +99,19 @@ impl Lifter<'_, '_> {
         let (ty, outer) = (self.frame_type(), self.get(RBP));
         let (bytes, level) = (i64::from(ty.bytes()), i64::from(self.instruction.immediate8_2nd() % 32));
         let frame = self.address_of(self.stack_slot(-bytes));
+        let top = self.address_of(self.on_stack(frame, -bytes * level - i64::from(self.instruction.immediate16())));
+        if level > 1 {
+            // The new links may overwrite the old, so this could not run again after a fault between them.
+            [1, level - 1].into_iter().for_each(|depth| _ = self.load(ty, self.on_stack(outer, -bytes * depth)));
+            for place in [frame, self.address_of(self.on_stack(frame, -bytes * level)), top] {
+                self.probe_store(place, ty.bytes());
+            }
+        }
         self.store(ty, frame, outer);
         for depth in 1..=level {
             let link = if depth < level { self.load(ty, self.on_stack(outer, -bytes * depth)) } else { frame };
             self.store(ty, self.on_stack(frame, -bytes * depth), link);
         }
-        let top = self.address_of(self.on_stack(frame, -bytes * level - i64::from(self.instruction.immediate16())));
         self.probe_store(top, ty.bytes());
         self.write_register(ty, RBP, frame);
         self.set(RSP, top);

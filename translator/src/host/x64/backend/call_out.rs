@@ -11,6 +11,7 @@ use crate::bytecode::Type::{I8, I32, I64};
 use crate::bytecode::{Address, Condition, Effects, Int, Op, Opcode};
 use crate::host::x64::{Branch, emit};
 use crate::instrument::call_out::Reason;
+use crate::sandbox::WINDOW_SIZE;
 
 /// Emits a routine that takes the guest's PC in `rax` and the reason in `ecx`, and calls `serve` with the guest's
 /// registers in their slots. If that gives `false`, it goes to `abandon` on the host's stack.
@@ -62,6 +63,12 @@ impl Emitter<'_> {
     /// Emits `op` if it is one of instrumentation's.
     pub fn instrumentation(&mut self, op: &Op) -> bool {
         match op.opcode {
+            // AMD does not fuse a branch with a comparison whose operand is relative to `rip`, as a literal's is.
+            Opcode::Guard if op.ty == I64 && self.block.int_constant(op.operands[1]) == Some(WINDOW_SIZE) => {
+                let address = self.register(op.operands[0]);
+                self.code.alu(Alu::Cmp, I64, address, field!(jit.window_size));
+                self.raise_if(op.condition(), Raised::GUARD);
+            }
             Opcode::Guard => {
                 let condition = self.test(self.test_of_op(self.current));
                 self.raise_if(condition, Raised::GUARD);

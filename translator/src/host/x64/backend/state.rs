@@ -78,6 +78,8 @@ pub(crate) struct JitState {
     pub(super) mxcsr_bits: u32,
     /// Whether the guest's x87 state is in the host's unit.
     pub(super) x87_is_loaded: u32,
+    /// A constant, for checks of addresses.
+    pub(super) window_size: u64,
     pub(super) request: Request,
     pub(super) raised: Raised,
     /// The smallest normal `f32` and `f64` in every lane, or NaNs while `mxcsr_bits` is zero.
@@ -100,6 +102,7 @@ impl Default for JitState {
             mxcsr_is_loaded: 0,
             mxcsr_bits: 0,
             x87_is_loaded: 0,
+            window_size: crate::sandbox::WINDOW_SIZE,
             request: Request { opcode: Opcode::Nop, ty: Type::I64, modifier: 0, immediate: 0 },
             raised: Raised::default(),
             smallest_normal: [0; 2],
