@@ -6,6 +6,7 @@
 //! `WEFT_GENERATED_SEED` make a longer run.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
 use fastrand::Rng;
 use weft::{Access, Config, Engine, Isa, Machine, Program, Protection, Register, Snapshot, Stop, aarch64, x86};
@@ -213,29 +214,32 @@ fn check(isa: Isa) {
     let setting = |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
     let (programs, seed): (u64, u64) = (setting("WEFT_GENERATED_PROGRAMS", 4000), setting("WEFT_GENERATED_SEED", 1));
     let (mut random, names, canary) = (Rng::with_seed(seed), registers(isa), vec![0xa5_u8; 1 << 12]);
-    let configs = [Config::new().hot_after(4), Config::new().engine(Engine::Interpreter), Config::new().hot_after(4)];
-    let [jit, interpreter, watched] =
-        configs.map(|config| Subject::new(isa, config.memory_limit(64 << 20), &mut random.clone()));
-    let (mut subjects, mut reference) = ([jit, interpreter], watched.watched());
+    static LOW_MEMORY: Mutex<()> = Mutex::new(());
+    let (_turn, jit) = (LOW_MEMORY.lock(), Config::new().hot_after(4).memory_limit(64 << 20));
+    let [subjects @ .., watched] = [jit, jit.prefer_low_memory(true), jit.engine(Engine::Interpreter), jit]
+        .map(|config| Subject::new(isa, config, &mut random.clone()));
+    assert!(std::fs::read_to_string("/proc/self/maps").unwrap().contains("\n00040000-"), "no machine is low");
+    let (mut subjects, mut reference) = (subjects, watched.watched());
     let pool = instructions(isa, &mut random, (programs as usize / 8).clamp(2000, 100_000));
     let edges: Vec<_> =
         mappings(isa).into_iter().flat_map(|(range, _)| [range.start, range.start + PAGE, range.end]).collect();
     let (mut ran, mut compared) = (0, 0);
     for number in 0..programs {
         let case = case(isa, &mut random, &pool, &edges, canary[canary.len() / 2..].as_ptr() as u64);
-        let outcome = subjects[usize::from(number % 4 == 3)].run(&case, &names);
+        let outcome = subjects[(number as usize % 4).saturating_sub(1)].run(&case, &names);
         ran += FUEL - outcome.fuel;
         if number % 4 != 0 {
             continue;
         }
-        let (interpreted, expected) = (subjects[1].run(&case, &names), reference.run(&case, &names));
+        let ([low, interpreted], expected) =
+            ([1, 2].map(|subject| subjects[subject].run(&case, &names)), reference.run(&case, &names));
         if reference.machine.data().reads_clock {
             continue;
         }
         let context = format!("program {number}: {:02x?} with {:x?}", &case.code[..64], case.values);
         assert!(
-            outcome == expected && interpreted == expected,
-            "{context}\n{outcome:x?}\n{interpreted:x?}\n{expected:x?}"
+            [&outcome, &low, &interpreted] == [&expected; 3],
+            "{context}\n{outcome:x?}\n{low:x?}\n{interpreted:x?}\n{expected:x?}"
         );
         let right = reference.memory();
         for (engine, memory) in subjects.iter().map(Subject::memory).enumerate().filter(|(_, it)| *it != right) {

@@ -62,7 +62,7 @@ impl Run {
         let config = match self.engine {
             options::Engine::Mirror => return Err(Failure::own("mirror has no sandbox; leave out --engine")),
             options::Engine::Interp => Config::new().engine(Engine::Interpreter),
-            _ => Config::new(),
+            _ => Config::new().prefer_low_memory(true),
         };
         let config = self.hot_after.map_or(config, |runs| config.hot_after(runs));
         Ok(self.sandbox.memory.map_or(config, |limit| config.memory_limit(limit)))

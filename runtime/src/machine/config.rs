@@ -21,11 +21,17 @@ pub struct Config {
     pub(super) engine: Engine,
     pub(super) memory_limit: u64,
     pub(super) hot_after: u16,
+    pub(super) prefers_low_memory: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { engine: Engine::Jit, memory_limit: 8 << 30, hot_after: weft_translator::Tiering::default().threshold }
+        Self {
+            engine: Engine::Jit,
+            memory_limit: 8 << 30,
+            hot_after: weft_translator::Tiering::default().threshold,
+            prefers_low_memory: false,
+        }
     }
 }
 
@@ -49,6 +55,12 @@ impl Config {
     /// Sets how often a block runs before the JIT compiles it again with its neighbours.
     pub fn hot_after(self, runs: u16) -> Self {
         Self { hot_after: runs, ..self }
+    }
+
+    /// Lets a machine take this process's lowest 4 GiB of addresses for its own, if they are free, which makes its loads and
+    /// stores faster. So one machine at a time can, and only on the JIT. Other code then finds no memory there.
+    pub fn prefer_low_memory(self, is_preferred: bool) -> Self {
+        Self { prefers_low_memory: is_preferred, ..self }
     }
 
     /// The room for translated code. The tables that describe it can take three times as much.

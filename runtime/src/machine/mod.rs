@@ -34,6 +34,7 @@ pub use run::Interrupter;
 pub use snapshot::Snapshot;
 pub use stop::{AccessKind, Error, Fault, FaultKind, Stop};
 pub use values::{Arguments, Returns, Value};
+use weft_translator::instrument::Probes;
 use weft_translator::sandbox::Sandbox;
 use weft_translator::{Cpu, Vcpu};
 
@@ -176,6 +177,7 @@ impl<T> Machine<T> {
             has_new_registers: false,
         };
         state.translations.shape.functions.insert(return_address);
+        state.translations.shape.everywhere = Probes::LOW.when(state.sandbox.is_low());
         state.cpu_mut().clone_from(&program.loaded.cpu);
         state.forget_instruction();
         state.vcpu().interrupt_flag().store(0, Ordering::Relaxed);

@@ -117,7 +117,7 @@ impl<T> Running<'_, T> {
     fn reach(&mut self, mut access: instrument::Access) -> Option<*mut u8> {
         let (state, writes, tagged) = (&mut self.machine.state, access.purpose != Purpose::Read, access.address.0);
         if access.size == 0 {
-            return Some(state.sandbox.window());
+            return Some(state.sandbox.host(state.sandbox.range().start));
         }
         if state.isa == Isa::Aarch64 && tagged >> 55 & 1 == 0 {
             access.address = GuestAddress(tagged & ADDRESS_MASK);

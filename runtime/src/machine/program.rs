@@ -149,7 +149,7 @@ impl Program {
     /// Memory that holds the program as it was loaded.
     pub(super) fn memory(&self) -> Result<Arc<Mutex<Memory>>, Error> {
         let (spare, Loaded { contents, file, config, .. }) = (lock(&self.common.spares).pop(), &*self.loaded);
-        spare.map_or_else(|| Ok(Arc::new(Mutex::new(Memory::new(contents, file, config.mapping_limit())?))), Ok)
+        spare.map_or_else(|| Ok(Arc::new(Mutex::new(Memory::new(contents, file, config)?))), Ok)
     }
 
     /// Keeps the memory of a machine that is gone, if making it as new is quicker than making another.

@@ -42,6 +42,8 @@ impl Probes {
     pub const TABLE: Self = Self(32);
     /// In a sandbox, finds memory by calling [`Observer::access`].
     pub const ASK: Self = Self(64);
+    /// Takes the window to be at address zero. It is for every address, and only in a sandbox that is low.
+    pub const LOW: Self = Self(128);
 
     /// Counts each run of instructions in the thread's own [`tally`]. Like the next two, it is for every address or none,
     /// and not for a sandbox.

@@ -135,9 +135,7 @@ impl Lowering<'_, '_> {
         match op.opcode {
             Nop => return Value::ZERO,
             // Any part of the window will do for a wild address, as a hint has no effect.
-            Prefetch => {
-                Address::local(self.total(Address { wrap32: true, ..op.address() }), WINDOW as i64).store_in(&mut op)
-            }
+            Prefetch => self.in_window(Address { wrap32: true, ..op.address() }).store_in(&mut op),
             Load | LoadVector | Store | StoreVector => {
                 let (purpose, value) = match op.opcode {
                     Store if asks => (Purpose::Write, b.vector_from_int(I64, Int(third))),
@@ -193,7 +191,7 @@ impl Lowering<'_, '_> {
     /// As [`Self::place`], for an op whose address is a plain operand.
     fn pointer(&mut self, address: Value, extent: Extent, purpose: Purpose, value: Vector) -> Value {
         let place = self.place(Address::at(Int(address)), extent, purpose, value);
-        if place.local { self.b.address_of(place).0 } else { place.base.0 }
+        if place == Address::at(place.base) { place.base.0 } else { self.b.address_of(place).0 }
     }
 
     /// Where the host has the guest's `address`.
@@ -234,9 +232,13 @@ impl Lowering<'_, '_> {
     }
 
     fn in_window(&mut self, address: Address) -> Address {
-        let window = |index, offset: i64| Address::local(index, WINDOW as i64 + offset);
+        let is_low = self.probes.any(Probes::LOW);
+        let window = |index, offset: i64| if is_low { address } else { Address::local(index, WINDOW as i64 + offset) };
         if address == Address::absolute(address.offset as u64) && (address.offset as u64) < WINDOW_SIZE {
             return window(Int::ZERO, address.offset);
+        }
+        if is_low && address.wrap32 {
+            return address;
         }
         // A small displacement stays out of the check, so that neighbours share one.
         let offset = if address.offset.unsigned_abs() < REACH / 2 && !address.wrap32 { address.offset } else { 0 };

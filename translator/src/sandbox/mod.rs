@@ -2,7 +2,8 @@
 //!
 //! One mapping holds the processor, a table of pages, an edge map and then, between guards, a window for the lowest
 //! [`WINDOW_SIZE`] bytes of guest memory. Code reaches all of these from the processor's address, so it has no address
-//! of any one sandbox in it and many can share it.
+//! of any one sandbox in it and many can share it. One sandbox of a process can instead have its window at the host's
+//! own address zero, where accesses keep the guest's address modes.
 //!
 //! Code finds memory in one of three ways, which its [`Probes`](crate::instrument::Probes) choose: it checks that the
 //! address is in the window, whose pages the owner protects; it looks in the table; or it asks the observer. If either
@@ -25,6 +26,8 @@ use crate::instrument::EDGE_MAP_SIZE;
 pub const WINDOW_SIZE: u64 = 1 << 32;
 /// The inaccessible bytes on each side of the window. An address that is near a checked one needs no check.
 const GUARD_SIZE: u64 = 1 << 18;
+/// A host keeps some of the addresses below this from being mapped.
+const LOW_FLOOR: u64 = 1 << 16;
 const TABLE_ENTRIES: usize = 1024;
 
 /// A guest page that is in the table.
@@ -53,11 +56,32 @@ pub(crate) const EDGES: usize = offset_of!(Head, edges);
 /// The memory that a translator made by [`Translator::confined`](crate::Translator::confined) runs a guest in.
 pub struct Sandbox {
     mapping: MmapRaw,
+    /// The host's lowest addresses, if the window is there rather than in `mapping`.
+    low: Option<Range<usize>>,
+}
+
+/// Reserves every address up to the end of a window at zero that the host lets this process have, if all are free.
+fn reserve_low() -> Option<Range<usize>> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
+    for start in (0..=LOW_FLOOR as usize).step_by(PAGE_SIZE as usize) {
+        let range = start..(WINDOW_SIZE + GUARD_SIZE) as usize;
+        // SAFETY: the flags let this replace nothing.
+        let placed = unsafe { libc::mmap(start as *mut _, range.len(), libc::PROT_NONE, flags, -1, 0) };
+        if placed != libc::MAP_FAILED {
+            assert_eq!(placed.expose_provenance(), start, "the kernel has ignored MAP_FIXED_NOREPLACE");
+            return Some(range);
+        }
+        if io::Error::last_os_error().kind() != io::ErrorKind::PermissionDenied {
+            break;
+        }
+    }
+    None
 }
 
 impl Sandbox {
-    /// Reserves the addresses, with every page of the window inaccessible, and puts a new processor there.
-    pub fn new() -> io::Result<Self> {
+    /// Reserves the addresses, with every page of the window inaccessible, and puts a new processor there. If it
+    /// `prefers_low` and the host's lowest addresses are free, those are the window.
+    pub fn new(prefers_low: bool) -> io::Result<Self> {
         let length = (WINDOW + WINDOW_SIZE + GUARD_SIZE) as usize;
         let mapping = MmapRaw::from(MmapOptions::new().len(length).no_reserve_swap().map_anon()?);
         let start = mapping.as_mut_ptr();
@@ -69,7 +93,18 @@ impl Sandbox {
         }
         // SAFETY: the head is writable and aligned, and zeros are right for the rest of it.
         unsafe { start.cast::<Vcpu>().write(Vcpu::unattached()) };
-        Ok(Self { mapping })
+        Ok(Self { mapping, low: prefers_low.then(reserve_low).flatten() })
+    }
+
+    /// Whether guest addresses in the window are the host's, so that code may have [`Probes::LOW`](crate::instrument::Probes::LOW).
+    pub fn is_low(&self) -> bool {
+        self.low.is_some()
+    }
+
+    /// The guest addresses that the window can hold. All others of it stay inaccessible.
+    #[inline]
+    pub fn range(&self) -> Range<u64> {
+        if self.low.is_some() { LOW_FLOOR..WINDOW_SIZE } else { 0..WINDOW_SIZE }
     }
 
     fn head(&self) -> *mut Head {
@@ -81,14 +116,19 @@ impl Sandbox {
         NonNull::new(self.head().cast()).expect("a mapping is not at address zero")
     }
 
-    /// The host's address of guest address zero.
-    pub fn window(&self) -> *mut u8 {
-        self.mapping.as_mut_ptr().wrapping_add(WINDOW as usize)
+    /// Where the window has the guest's `address`.
+    pub fn host(&self, address: u64) -> *mut u8 {
+        assert!(self.range().contains(&address));
+        match self.low {
+            Some(_) => std::ptr::with_exposed_provenance_mut(address as usize),
+            None => self.mapping.as_mut_ptr().wrapping_add((WINDOW + address) as usize),
+        }
     }
 
-    /// The host addresses at which the guest's accesses can fault.
+    /// The host addresses at which an interpreter's accesses can fault.
     pub fn extent(&self) -> Range<u64> {
-        self.window() as u64 - GUARD_SIZE..self.window() as u64 + WINDOW_SIZE + GUARD_SIZE
+        let start = self.mapping.as_ptr() as u64;
+        start + HEAD_SIZE..start + self.mapping.len() as u64
     }
 
     /// The edge map, which only a running guest changes.
@@ -136,5 +176,9 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         // SAFETY: `new` put it there.
         unsafe { self.vcpu().drop_in_place() };
+        if let Some(range) = self.low.take() {
+            // SAFETY: `new` reserved the range.
+            unsafe { libc::munmap(range.start as *mut _, range.len()) };
+        }
     }
 }

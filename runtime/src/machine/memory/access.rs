@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use weft_translator::instrument::{Access, Purpose};
-use weft_translator::sandbox::WINDOW_SIZE;
 
 use super::{Frame, Memory, PAGE, pages, pieces};
 use crate::machine::{AccessKind, Error};
@@ -125,7 +124,7 @@ impl Memory {
 
     /// Moves `page` out of the window, and says whether it was there.
     fn evict(&mut self, page: u64) -> Result<bool, Error> {
-        if page >= WINDOW_SIZE || self.frames.contains_key(&page) {
+        if !self.is_in_window(page) {
             return Ok(false);
         }
         let mut frame = Box::new(Frame(pages::ZEROS));
@@ -137,8 +136,8 @@ impl Memory {
 
     /// Does all that must come before a store to these bytes of `page`. Says whether the instruction must start again.
     fn prepare_store(&mut self, page: u64, within: Range<usize>, is_step: bool) -> Result<bool, Error> {
-        let (whole, is_in_window) =
-            (page..page + PAGE, self.place(page).cast() == self.sandbox.window().wrapping_add(page as usize));
+        self.place(page);
+        let (whole, is_in_window) = (page..page + PAGE, self.is_in_window(page));
         let spoils_code = match () {
             () if self.code.is_shared => self.regions.has_code(whole.clone()),
             () if is_in_window => self.code.is_live(page),
@@ -169,7 +168,7 @@ impl Memory {
         let (start, after) = (page - page % granule, page + PAGE);
         let up = self.changed.get(&page.wrapping_sub(PAGE)).map_or(0, length);
         let down = self.changed.get(&after).map_or(0, length);
-        let wanted = start.min(after.saturating_sub(down))..(start + granule).max(page + up).min(WINDOW_SIZE);
+        let wanted = self.windowed(&(start.min(after.saturating_sub(down))..(start + granule).max(page + up)));
         let region = self.regions.within(wanted).map(|(part, _)| part).find(|part| part.contains(&page));
         region.unwrap_or(page..after)
     }

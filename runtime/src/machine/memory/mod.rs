@@ -23,9 +23,9 @@ pub(super) use pages::Pages;
 use rangemap::RangeSet;
 pub use regions::Protection;
 pub(super) use regions::Regions;
-use weft_translator::sandbox::{Sandbox, WINDOW_SIZE};
+use weft_translator::sandbox::Sandbox;
 
-use super::{AccessKind, Error};
+use super::{AccessKind, Config, Engine, Error};
 
 pub(super) const PAGE: u64 = weft_translator::address::PAGE_SIZE;
 /// Every address that can be mapped.
@@ -85,16 +85,18 @@ fn each_page(range: Range<u64>) -> impl Iterator<Item = u64> {
 
 impl Memory {
     /// Memory that holds `contents`, whose pages in the window `file` has at their addresses.
-    pub fn new(contents: &Contents, file: &File, limit: u64) -> Result<Self, Error> {
+    pub fn new(contents: &Contents, file: &File, config: &Config) -> Result<Self, Error> {
         let mut memory = Self {
-            sandbox: Arc::new(Sandbox::new().map_err(Error::Host)?),
+            sandbox: Arc::new(
+                Sandbox::new(config.prefers_low_memory && config.engine == Engine::Jit).map_err(Error::Host)?,
+            ),
             regions: contents.regions.clone(),
             base: contents.pages.clone(),
             changed: RangeSet::new(),
             frames: BTreeMap::new(),
             watched: RangeSet::new(),
             code: CodeMap::shared(),
-            limit,
+            limit: config.mapping_limit(),
             in_table: Vec::new(),
             bridges: access::Bridges::default(),
             first_stores: 0,
@@ -102,7 +104,7 @@ impl Memory {
             is_broken: false,
         };
         // Whole regions, so that the pages of zeros among the others cost no mappings.
-        for (region, _) in contents.regions.within(0..WINDOW_SIZE) {
+        for (region, _) in contents.regions.within(memory.sandbox.range()) {
             let resident = contents.pages.resident(region);
             if let Some((first, last)) = resident.first().zip(resident.last()) {
                 memory.replace(&(first.start..last.end), Some(file))?;
@@ -181,7 +183,7 @@ impl Memory {
         self.empty_table();
         let freed: Vec<_> = old.iter().flat_map(|range| self.watched.gaps(range)).collect();
         for range in freed {
-            let frames: Vec<_> = self.frames.extract_if(window::windowed(&range), |_, _| true).collect();
+            let frames: Vec<_> = self.frames.extract_if(self.windowed(&range), |_, _| true).collect();
             self.apply(range)?;
             for (page, frame) in frames {
                 // SAFETY: the page is open.
@@ -194,8 +196,8 @@ impl Memory {
 
     /// Where `page` lives. If that is in the window, the host may not be allowed there.
     fn place(&mut self, page: u64) -> *mut Page {
-        if page < WINDOW_SIZE && !self.frames.contains_key(&page) {
-            return self.host(page).cast();
+        if self.is_in_window(page) {
+            return self.sandbox.host(page).cast();
         }
         let first = || Box::new(Frame(*if self.changed.contains(&page) { &pages::ZEROS } else { self.base.get(page) }));
         &raw mut self.frames.entry(page).or_insert_with(first).0

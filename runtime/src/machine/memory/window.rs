@@ -6,15 +6,9 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 
 use rangemap::RangeSet;
-use weft_translator::sandbox::WINDOW_SIZE;
 
 use super::{Memory, PAGE, Protection};
 use crate::machine::{AccessKind, Error};
-
-/// The part of `range` that is in the window. It may be empty.
-pub(super) fn windowed(range: &Range<u64>) -> Range<u64> {
-    range.start.min(WINDOW_SIZE)..range.end.min(WINDOW_SIZE)
-}
 
 /// Whether `address` is in the first of `ranges` that ends after it, and where that answer ends.
 fn edge(address: u64, mut ranges: impl Iterator<Item = Range<u64>>) -> (bool, u64) {
@@ -25,9 +19,15 @@ fn edge(address: u64, mut ranges: impl Iterator<Item = Range<u64>>) -> (bool, u6
 }
 
 impl Memory {
-    pub(super) fn host(&self, address: u64) -> *mut u8 {
-        assert!(address < WINDOW_SIZE);
-        self.sandbox.window().wrapping_add(address as usize)
+    /// The part of `range` that is in the window. It may be empty.
+    pub(super) fn windowed(&self, range: &Range<u64>) -> Range<u64> {
+        let Range { start, end } = self.sandbox.range();
+        range.start.clamp(start, end)..range.end.clamp(start, end)
+    }
+
+    /// Whether `page` lives in the window, rather than in a frame.
+    pub(super) fn is_in_window(&self, page: u64) -> bool {
+        self.sandbox.range().contains(&page) && !self.frames.contains_key(&page)
     }
 
     /// What the host must let translated code do at `address`, and how far below `limit` that goes on.
@@ -58,7 +58,7 @@ impl Memory {
     }
 
     fn runs(&self, range: &Range<u64>) -> impl Iterator<Item = (Range<u64>, Protection)> {
-        let Range { mut start, end } = windowed(range);
+        let Range { mut start, end } = self.windowed(range);
         std::iter::from_fn(move || {
             let (protection, mut stop) = (start < end).then(|| self.host_protection(start, end))?;
             while let Some((_, further)) =
@@ -84,7 +84,7 @@ impl Memory {
     fn set_host_protection(&mut self, range: Range<u64>, protection: Protection) -> Result<(), Error> {
         // SAFETY: the range is in the window, to which no reference is held.
         let result = unsafe {
-            libc::mprotect(self.host(range.start).cast(), (range.end - range.start) as usize, protection.bits())
+            libc::mprotect(self.sandbox.host(range.start).cast(), (range.end - range.start) as usize, protection.bits())
         };
         self.checked(result != 0)
     }
@@ -105,14 +105,14 @@ impl Memory {
         if self.runs(&range).all(|(_, protection)| protection.allows(kind)) {
             return Ok(body(self));
         }
-        self.set_host_protection(windowed(&range), Protection::READ_WRITE)?;
+        self.set_host_protection(self.windowed(&range), Protection::READ_WRITE)?;
         let result = body(self);
         self.apply(range).map(|()| result)
     }
 
     /// Replaces the window's part of `range` with inaccessible pages: zeros, or those at the same offsets in `file`.
     pub(super) fn replace(&mut self, range: &Range<u64>, file: Option<&File>) -> Result<(), Error> {
-        let Range { start, end } = windowed(range);
+        let Range { start, end } = self.windowed(range);
         if start == end {
             return Ok(());
         }
@@ -121,7 +121,14 @@ impl Memory {
         let flags = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE | kind;
         // SAFETY: the range is in the window, to which no reference is held.
         let result = unsafe {
-            libc::mmap(self.host(start).cast(), (end - start) as usize, libc::PROT_NONE, flags, descriptor, offset)
+            libc::mmap(
+                self.sandbox.host(start).cast(),
+                (end - start) as usize,
+                libc::PROT_NONE,
+                flags,
+                descriptor,
+                offset,
+            )
         };
         self.checked(result == libc::MAP_FAILED)
     }
