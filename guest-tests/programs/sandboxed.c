@@ -27,6 +27,8 @@ static void files(void)
     EXPECT(fails_with(read(file, text, 1), EBADF) && !close(file) && fails_with(close(file), EBADF), "close: %m");
     EXPECT(!ftruncate(copy, 12) && !fstat(copy, &status) && status.st_size == 12 && S_ISREG(status.st_mode), "size: %m");
     EXPECT(!rename("inner/file", "moved") && fails_with(stat("inner/file", &status), ENOENT), "rename: %m");
+    EXPECT(!chmod("moved", 0640) && !utimensat(AT_FDCWD, "moved", (struct timespec[]){{1, 2}, {3, 4}}, 0), "chmod: %m");
+    EXPECT(!stat("moved", &status) && (status.st_mode & 0777) == 0640 && status.st_mtime == 3, "the changes are lost");
     EXPECT(!symlink("moved", "link") && readlink("link", text, 32) == 5 && !lstat("link", &status), "link: %m");
     EXPECT(S_ISLNK(status.st_mode) && fails_with(open("link/", O_RDONLY), ENOTDIR), "a link is a folder");
     EXPECT(!chdir("inner") && getcwd(folder, sizeof folder) && !strcmp(strrchr(folder, '/'), "/inner"), "chdir: %m");
@@ -79,7 +81,7 @@ static void refusals(const char *outside)
         sprintf(path, "%s/%s", ways[index], index < 4 ? "secret" : "mem");
         EXPECT(open(path, O_RDONLY) < 0 && stat(path, &status) < 0 && creat(path, 0644) < 0, "opened %s", path);
         EXPECT(unlink(path) < 0 && rename(path, "taken") < 0 && rename("moved", path) < 0, "moved %s", path);
-        EXPECT(link(path, "taken") < 0 && truncate(path, 0) < 0 && !opendir(ways[index]), "reached %s", path);
+        EXPECT(link(path, "taken") < 0 && truncate(path, 0) < 0 && chmod(path, 0) < 0 && !opendir(ways[index]), "reached %s", path);
     }
     EXPECT(fails_with(symlink("../outside", "lure"), EPERM) && fails_with(symlink("/", "lure"), EPERM), "symlink: %m");
     EXPECT(fails_with(socket(AF_UNIX, SOCK_STREAM, 0), ENOSYS) && fork() < 0 && kill(1, 0) < 0, "another process");

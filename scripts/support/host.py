@@ -18,6 +18,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft
 ENVIRONMENT = {"LC_ALL": "C", "PATH": "/usr/bin:/bin", "PYTHONHASHSEED": "0"}
 
 Command = Sequence[str | Path]
+_TURNS: dict[Path, threading.Lock] = {}
 
 
 def install(packages: Iterable[str]) -> None:
@@ -37,13 +38,14 @@ def build_weft() -> Path:
 
 def cached(path: Path, make: Callable[[Path], object]) -> Path:
     """Returns `path`, first having `make` create it under another name, so that an interruption leaves no half."""
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(path.name + ".partial")
-        if partial.is_dir():
-            shutil.rmtree(partial)
-        make(partial)
-        partial.rename(path)
+    with _TURNS.setdefault(path, threading.Lock()):
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial = path.with_name(path.name + ".partial")
+            if partial.is_dir():
+                shutil.rmtree(partial)
+            make(partial)
+            partial.rename(path)
     return path
 
 

@@ -46,7 +46,14 @@ def _write_repository(path: Path) -> None:
     subprocess.run(["git", "-C", path, "fast-import", "--quiet"], input="".join(stream), text=True, check=True)
 
 
-INPUTS: dict[str, Callable[[], Path]] = {
+def _write_picture(path: Path) -> None:
+    """The text's bytes as the pixels of a PPM image, four times over."""
+    path.write_bytes(b"P6 4000 3600 255\n" + (_text().read_bytes() * 4)[: 4000 * 3600 * 3])
+
+
+INPUTS: dict[str, Callable[[], Path | str]] = {
+    "{picture}": lambda: host.cached(BUILT / "picture", _write_picture),
+    "{prime}": lambda: f"{2**3217 - 1:X}",
     "{text}": _text,
     "{repository}": lambda: host.cached(BUILT / "repository", _write_repository),
 }

@@ -47,6 +47,8 @@ fn a_read_only_folder_cannot_be_changed() {
         (libc::SYS_unlink, [path, 0, 0]),
         (libc::SYS_rename, [path, path, 0]),
         (libc::SYS_fchmod, [3, 0, 0]),
+        (libc::SYS_chmod, [path, 0, 0]),
+        (libc::SYS_truncate, [path, 0, 0]),
     ];
     for (number, arguments) in changes {
         assert_eq!(call(&mut machine, number, arguments).unwrap(), -i64::from(libc::EROFS), "call {number}");

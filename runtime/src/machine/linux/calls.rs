@@ -4,6 +4,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use libc::{AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, CLOCK_REALTIME, O_CLOEXEC, O_CREAT, O_TRUNC, O_WRONLY};
+use rustix::fs::OFlags;
 
 use super::paths::HERE;
 use super::{Answer, Call, Failure, PROCESS, USER, require};
@@ -30,7 +31,7 @@ impl Call<'_> {
             (ftruncate, _) => self.with_file(a, |file| file.set_len(b)),
             (fsync, _) => self.with_file(a, File::sync_all),
             (fdatasync, _) => self.with_file(a, File::sync_data),
-            (fchmod, _) => self.change_mode(a, b),
+            (fchmod, _) => self.change_mode((a, 0), b),
             (fcntl, _) => self.control_file(a, b, c),
             (ioctl, _) => self.control_device(a, b, c),
             (poll, _) => self.poll(a, b, u64::try_from(c as i32).ok().map(Duration::from_millis)),
@@ -62,6 +63,10 @@ impl Call<'_> {
             (renameat2, _) => self.rename((a, b), (c, d), e),
             (symlink, _) => self.make_link(a, (HERE, b)),
             (symlinkat, _) => self.make_link(a, (b, c)),
+            (chmod, _) => self.change_mode((HERE, a), b),
+            (fchmodat, _) => self.change_mode((a, b), c),
+            (utimensat, _) => self.change_times((a, b), d),
+            (truncate, _) => self.change((HERE, a), OFlags::WRONLY, |file| rustix::fs::ftruncate(file, b)),
             (getcwd, _) => self.current_folder(a, b),
             (chdir, _) => self.change_folder_by_name(a),
             (fchdir, _) => {

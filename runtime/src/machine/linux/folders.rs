@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{self, Mode, OFlags, ResolveFlags};
 
-use crate::kernel::{Errno, Outcome};
+use crate::kernel::{Errno, Outcome, errno};
 use crate::machine::Error;
 
 struct Grant {
@@ -60,7 +60,7 @@ impl Folders {
     }
 
     /// Opens the guest's absolute `path`.
-    pub fn open(&self, path: &Path, flags: OFlags, mode: Mode) -> Outcome<File> {
+    fn open(&self, path: &Path, flags: OFlags, mode: Mode) -> Outcome<File> {
         let plain = plain(path);
         let grant = self.holder(&plain).ok_or(Errno::EACCES)?;
         if !grant.is_writable && flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::CREATE | OFlags::TRUNC) {
@@ -82,6 +82,14 @@ impl Folders {
         // /proc/self/mem is the host's memory.
         let is_of_processes = fs::fstatfs(&file).map_err(from_host)?.f_type == fs::PROC_SUPER_MAGIC;
         if is_of_processes { Err(Errno::EACCES) } else { Ok(file.into()) }
+    }
+
+    /// Opens a regular file or a folder.
+    pub fn open_plain(&self, path: &Path, flags: OFlags, mode: Mode) -> Outcome<File> {
+        // Opening a pipe would wait.
+        let file = self.open(path, flags | OFlags::NONBLOCK | OFlags::NOCTTY, mode)?;
+        let kind = file.metadata().map_err(errno)?.file_type();
+        if kind.is_file() || kind.is_dir() { Ok(file) } else { Err(Errno::EACCES) }
     }
 
     /// Finds a file without opening it.

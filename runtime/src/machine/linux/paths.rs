@@ -78,15 +78,12 @@ impl Call<'_> {
             return Err(Errno::EOPNOTSUPP.into());
         }
         let passed = OFlags::RWMODE | OFlags::CREATE | OFlags::EXCL | OFlags::TRUNC | OFlags::APPEND;
-        // Opening a pipe would wait.
-        let host_flags = flags & (passed | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::SYNC) | OFlags::NONBLOCK;
+        let host_flags = flags & (passed | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::SYNC);
         let mode = permissions(if flags.contains(OFlags::CREATE) { mode & !self.kernel().creation_mask } else { 0 });
         let (kernel, linux) = self.state.kernel_and_grants();
         Ok(kernel.descriptors.add(flags.contains(OFlags::CLOEXEC), || {
             let folders = &linux.ok_or(Errno::EACCES)?.folders;
-            let file = folders.open(&path, host_flags | OFlags::NOCTTY, mode)?;
-            let kind = file.metadata().map_err(errno)?.file_type();
-            require(kind.is_file() || kind.is_dir(), Errno::EACCES)?;
+            let file = folders.open_plain(&path, host_flags, mode)?;
             let host = HostFile {
                 file,
                 path: plain(&path),
@@ -192,9 +189,32 @@ impl Call<'_> {
         Ok(action(&self.kernel().descriptors.file(number, Errno::EINVAL)?.file).map(|()| 0).map_err(errno)?)
     }
 
-    pub(super) fn change_mode(&mut self, number: u64, mode: u64) -> Answer {
-        let host = self.kernel().descriptors.file(number, Errno::EPERM)?;
-        require(host.is_changeable, Errno::EROFS)?;
-        Ok(fs::fchmod(&host.file, permissions(mode)).map(|()| 0).map_err(from_host)?)
+    /// Runs `change` on a file in a writable folder. A name with no path means its descriptor's file.
+    pub(super) fn change(&mut self, name: Name, flags: OFlags, change: impl FnOnce(&File) -> rustix::io::Result<()>) -> Answer {
+        let changed = if name.1 == 0 {
+            let host = self.kernel().descriptors.file(name.0, Errno::EPERM)?;
+            require(host.is_changeable, Errno::EROFS)?;
+            change(&host.file)
+        } else {
+            let (path, folders) = (self.path(name)?, self.folders()?);
+            let file = folders.open_plain(&path, flags, Mode::empty())?;
+            require(folders.is_writable(&path), Errno::EROFS)?;
+            change(&file)
+        };
+        Ok(changed.map(|()| 0).map_err(from_host)?)
+    }
+
+    pub(super) fn change_mode(&mut self, name: Name, mode: u64) -> Answer {
+        self.change(name, OFlags::RDONLY, |file| fs::fchmod(file, permissions(mode)))
+    }
+
+    /// `utimensat`.
+    pub(super) fn change_times(&mut self, name: Name, flags: u64) -> Answer {
+        let now = fs::UTIME_NOW as u64;
+        let times = if self.request.arguments[2] == 0 { [0, now, 0, now] } else { self.structure(2)? };
+        let [last_access, last_modification] =
+            [0, 2].map(|at| fs::Timespec { tv_sec: times[at] as i64, tv_nsec: times[at + 1] as i64 });
+        let flags = if flags as i32 & libc::AT_SYMLINK_NOFOLLOW == 0 { OFlags::RDONLY } else { OFlags::NOFOLLOW };
+        self.change(name, flags, |file| fs::futimens(file, &fs::Timestamps { last_access, last_modification }))
     }
 }

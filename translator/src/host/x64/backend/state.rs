@@ -135,8 +135,10 @@ fn split_environment(vcpu: &mut Vcpu, rules: FloatRules) {
         [u128::MAX / u32::MAX as u128 * (1 << 23), u128::MAX / u64::MAX as u128 * (1 << 52)];
     let (whole, state) = (&mut vcpu.cpu.float_environment, &mut vcpu.jit);
     let flushes = rules == FloatRules::Arm && *whole & (environment::FLUSH_INPUTS | environment::FLUSH_RESULTS) != 0;
-    (state.mxcsr_bits, state.smallest_normal) =
-        if flushes { (0, [u128::MAX; 2]) } else { (MXCSR_BITS, SMALLEST_NORMAL) };
+    state.mxcsr_bits = if flushes { 0 } else { MXCSR_BITS };
+    if rules == FloatRules::Arm {
+        state.smallest_normal = if flushes { [u128::MAX; 2] } else { SMALLEST_NORMAL };
+    }
     state.mxcsr = *whole & MXCSR_BITS;
     *whole &= !state.mxcsr_bits;
 }
