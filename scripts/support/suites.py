@@ -38,7 +38,9 @@ class Test:
 
 def _whole_output(outcome: host.Outcome) -> Checks:
     # Addresses differ from run to run.
-    output = re.sub(r"\b0x[0-9a-f]{10,12}\b", "ADDRESS", outcome.output.decode(errors="replace"))
+    output = re.sub(
+        r"\b0x(?:[0-9a-f]{10,12}|ff[89a-f][0-9a-f]{5})\b", "ADDRESS", outcome.output.decode(errors="replace")
+    )
     return {"output": output.strip()} if outcome.status == 0 else {}
 
 

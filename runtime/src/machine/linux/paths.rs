@@ -190,7 +190,12 @@ impl Call<'_> {
     }
 
     /// Runs `change` on a file in a writable folder. A name with no path means its descriptor's file.
-    pub(super) fn change(&mut self, name: Name, flags: OFlags, change: impl FnOnce(&File) -> rustix::io::Result<()>) -> Answer {
+    pub(super) fn change(
+        &mut self,
+        name: Name,
+        flags: OFlags,
+        change: impl FnOnce(&File) -> rustix::io::Result<()>,
+    ) -> Answer {
         let changed = if name.1 == 0 {
             let host = self.kernel().descriptors.file(name.0, Errno::EPERM)?;
             require(host.is_changeable, Errno::EROFS)?;
