@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -41,9 +40,7 @@ def cached(path: Path, make: Callable[[Path], object]) -> Path:
     with _TURNS.setdefault(path, threading.Lock()):
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            partial = path.with_name(path.name + ".partial")
-            if partial.is_dir():
-                shutil.rmtree(partial)
+            partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
             make(partial)
             partial.rename(path)
     return path
