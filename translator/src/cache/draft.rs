@@ -47,6 +47,8 @@ pub(crate) enum Action {
     Hot,
     /// Stops the guest, so that the owner reads its log.
     LogFull,
+    /// Marks the run that it is in, and is then erased.
+    Mark,
     /// Has the engine finish an instruction in Rust. The engine gives the number its meaning.
     Assist(u8),
 }

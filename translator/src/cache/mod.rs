@@ -391,6 +391,13 @@ impl Cache {
         self.memory.patch(site, target.wrapping_sub(site + 4));
     }
 
+    /// Turns an exit that [`Assembler::erasable`] made into nothing, and gives the code after it.
+    pub fn erase(&mut self, id: ExitId) -> HostAddress {
+        let site = self.exit(id).site;
+        self.memory.patch(site - 1, Assembler::ERASED);
+        self.address(site + 4)
+    }
+
     /// Makes an exit go straight to `entry`.
     pub fn link(&mut self, id: ExitId, entry: Entry) {
         self.connect(id, entry);

@@ -11,7 +11,7 @@ use super::vcpu::{CHECK_BUDGET, exit};
 use super::{Engine, Fetcher, GuestCode, Recovered, Shared, Source, Stop, Translator, Truncated, Vcpu};
 use crate::cache::{Action, Cache, Draft, DraftEntry, Entry, EntryKind, ExitId, lookup};
 use crate::instrument::call_out::announce;
-use crate::instrument::tally::{Progress, RUN};
+use crate::instrument::tally::{self, Progress, RUN};
 use crate::instrument::{APPROACH, Observer, Probes};
 use crate::{GuestAddress, HostAddress, Trap};
 
@@ -20,11 +20,13 @@ use crate::{GuestAddress, HostAddress, Trap};
 struct Arrival {
     kind: EntryKind,
     exit: Option<ExitId>,
+    /// The code to go on at, in the block that the thread has just left.
+    resume: Option<HostAddress>,
 }
 
 impl Arrival {
     const fn by(kind: EntryKind) -> Self {
-        Self { kind, exit: None }
+        Self { kind, exit: None, resume: None }
     }
 }
 
@@ -125,7 +127,7 @@ impl<M: GuestCode> Translator<M> {
                 Ok(code) => code,
                 Err(NoBlock::Fetch(address)) => return Stop::Fetch(address),
                 Err(NoBlock::Flushing) => {
-                    arrival.exit = None;
+                    arrival = Arrival::by(arrival.kind);
                     if !shared.finish_flush() {
                         drop(shared);
                         std::thread::yield_now();
@@ -205,9 +207,12 @@ unsafe fn enter(vcpu: &mut Vcpu, code: HostAddress, is_step: bool) -> Option<Sto
 }
 
 impl<M: GuestCode> Shared<M> {
-    fn arrive(&mut self, pc: GuestAddress, Arrival { kind, exit }: Arrival) -> Result<HostAddress, NoBlock> {
+    fn arrive(&mut self, pc: GuestAddress, Arrival { kind, exit, resume }: Arrival) -> Result<HostAddress, NoBlock> {
         if self.flushing {
             return Err(NoBlock::Flushing);
+        }
+        if let Some(code) = resume {
+            return Ok(code);
         }
         let entry = match self.cache.lookup(pc, kind).or_else(|| self.open_within(pc, kind)) {
             Some(entry) => entry,
@@ -379,10 +384,18 @@ impl<M: GuestCode> Shared<M> {
         match exit.action {
             Action::Link(kind) => {
                 self.engine.cancel_transfer(kind, vcpu);
-                return Ok(Arrival { kind, exit: Some(id) });
+                return Ok(Arrival { exit: Some(id), ..Arrival::by(kind) });
             }
             Action::Trap(trap) => return Err(Stop::Trap(trap)),
             Action::LogFull => return Err(Stop::Observed),
+            Action::Mark => {
+                if let Some(Progress { slot, .. }) = self.engine.progress_at(self.cache.site(id)) {
+                    let place = std::ptr::from_mut(vcpu).expose_provenance() + tally::offset(slot) as usize;
+                    // SAFETY: an owner that gives out tallies keeps them behind each processor.
+                    unsafe { *std::ptr::with_exposed_provenance_mut::<u8>(place) = 1 };
+                }
+                return Ok(Arrival { resume: Some(self.cache.erase(id)), ..Arrival::by(EntryKind::Jump) });
+            }
             Action::Stale => {
                 self.cache.invalidate_block(exit.owner, Cause::CodeChanged);
                 self.cache.invalidate(exit.target..exit.target + 1, Cause::CodeChanged);

@@ -95,7 +95,7 @@ impl<M: GuestCode> Shared<M> {
                 Action::Trap(trap) => Route::Trap(trap),
                 Action::Stale | Action::Hot => Route::Recheck,
                 Action::Assist(_) => Route::Dispatcher,
-                Action::LogFull => continue,
+                Action::LogFull | Action::Mark => continue,
             };
             // Code that is out of line, and the interpreter's, belongs to the instruction whose ops name the target.
             let names_target = |part: &Part| {

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::block::Emitter;
 use super::marks::Shape;
 use super::scan::{Class, Decoded};
-use crate::cache::Action;
+use crate::cache::{Action, DraftExit};
 use crate::engine::vcpu::offsets;
 use crate::guest::x86::state::{R8, RCX};
 use crate::host::x64::{Branch, emit};
@@ -41,7 +41,7 @@ pub(super) fn progress(runs: &[Placed], address: HostAddress) -> Option<Progress
 /// How a tally is made without the guest noticing.
 #[derive(Clone, Copy)]
 pub(super) enum Method {
-    /// A store needs neither flags nor a register.
+    /// By an exit that is taken once, or in a single step by a store.
     Mark,
     /// `inc`, before an instruction that overwrites its flags.
     OverFlags,
@@ -152,7 +152,15 @@ impl Emitter<'_> {
         let counter = tally::offset(slot);
         self.mark(Shape::Inside);
         match method {
-            Method::Mark => return emit!(self.draft.code; gs mov BYTE [counter], 1),
+            Method::Mark if self.step => return emit!(self.draft.code; gs mov BYTE [counter], 1),
+            Method::Mark => {
+                let site = self.draft.code.erasable();
+                return self.draft.exits.push(DraftExit {
+                    site,
+                    target: GuestAddress(next.ip()),
+                    action: Action::Mark,
+                });
+            }
             Method::OverFlags => emit!(self.draft.code; gs inc QWORD [counter]),
             Method::OverRegister(register) => self.count_through(register, can_fault(next), counter),
             // Taking turns keeps one tally from waiting for the reload of the one before.

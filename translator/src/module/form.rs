@@ -195,7 +195,7 @@ impl Decoder<'_> {
         Ok(Address { base, index: scaled, shift: mode % WRAP32, offset, wrap32, aligned, ordered, local: false })
     }
 
-    #[inline]
+    #[inline(always)]
     fn operand(&mut self, builder: &Builder<'_>, first: usize, index: usize) -> Result<Value> {
         match self.form.number()? {
             code @ source::RESULT.. => {

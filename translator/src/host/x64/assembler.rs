@@ -101,6 +101,18 @@ impl Assembler {
         self.offset() - 4
     }
 
+    /// Over the first four bytes of a jump, this makes a `nop` whatever the fifth is.
+    pub const ERASED: u32 = 0x0044_1f0f;
+
+    /// As [`Self::patchable`], for a jump whose opcode one store can replace too.
+    pub fn erasable(&mut self) -> u32 {
+        let room = (FETCH_BYTES - self.here().0 % FETCH_BYTES) as usize;
+        if room < 5 {
+            self.bytes(&[0x66, 0x66, 0x66, 0x90][4 - room..]);
+        }
+        self.patchable(Branch::Jump)
+    }
+
     /// Emits a branch to code in the cache.
     pub fn branch(&mut self, branch: Branch, target: HostAddress) {
         let (opcode, length) = Self::opcode(branch);
