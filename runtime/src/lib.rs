@@ -34,6 +34,7 @@ mod kernel;
 mod linux;
 mod machine;
 pub mod module;
+mod mutex;
 #[cfg(feature = "command")]
 mod output;
 #[cfg(feature = "command")]

@@ -6,11 +6,10 @@ pub mod own;
 pub mod stacks;
 mod x64;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use x64::*;
 
 pub use crate::kernel::{Errno, Outcome, Sysno, errno};
+pub use crate::mutex::lock;
 
 /// Makes a system call with up to six arguments.
 ///
@@ -31,11 +30,6 @@ pub fn address_of<T: ?Sized>(value: &T) -> u64 {
 /// The address of a value that a system call fills in.
 pub fn address_of_mut<T: ?Sized>(value: &mut T) -> u64 {
     std::ptr::from_mut(value).cast::<u8>() as u64
-}
-
-/// Locks a mutex. A panic ends the process, so none is ever poisoned.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Ends the process at once.

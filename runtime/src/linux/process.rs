@@ -240,7 +240,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
 
     let mut vcpu = process.translator.new_vcpu();
     abi.start(&mut vcpu.cpu, GuestAddress(entry), process.layout.pointer);
-    let thread = Thread::boxed(process, vcpu, stacks, signal::State::default(), Arc::new(hidden));
+    let thread = Thread::placed(process, vcpu, stacks, signal::State::default(), Arc::new(hidden));
     let thread = thread.map_err(LaunchError::Tool)?.leak();
     thread.bind();
     thread.inherit_signals();

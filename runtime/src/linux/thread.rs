@@ -48,7 +48,7 @@ pub struct Thread {
 unsafe impl Send for Thread {}
 
 impl Thread {
-    pub(super) fn boxed(
+    pub(super) fn placed(
         process: &'static Process,
         mut vcpu: Vcpu,
         stacks: Stacks,

@@ -89,7 +89,7 @@ impl Thread {
 
         let signals = signal::State::new(self.signals.actions.clone());
         let thread =
-            Self::boxed(self.process, self.vcpu.duplicate(), Stacks::new()?, signals, self.hidden.clone())?.leak();
+            Self::placed(self.process, self.vcpu.duplicate(), Stacks::new()?, signals, self.hidden.clone())?.leak();
         let (stack, storage) = (thread.stacks.main().end, thread.storage.insert(ThreadStorage::new()).pointer());
         let flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM | CLONE_SETTLS;
         let job = Box::into_raw(Box::new((thread, errand))) as u64;

@@ -21,7 +21,7 @@ mod values;
 use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 pub use call::{Function, Location};
 pub use config::{Config, Engine};
@@ -39,6 +39,7 @@ use weft_translator::sandbox::Sandbox;
 use weft_translator::{Cpu, Vcpu};
 
 pub use crate::elf::Isa;
+use crate::mutex::lock;
 
 /// One guest with one thread, in a sandbox. `T` is the embedder's own data, which hooks and host functions can reach.
 ///
@@ -98,10 +99,6 @@ struct State {
 
 // SAFETY: the pointer leads into the sandbox, which only this machine uses. The pointer also keeps it from being `Sync`.
 unsafe impl Send for State {}
-
-fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Translated code is waiting for a machine that is gone, and unwinding would return to it.
 #[cold]

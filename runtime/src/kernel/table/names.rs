@@ -1,5 +1,7 @@
 //! The names of flags and constants, with the host's values.
 
+use crate::elf::Isa;
+
 use super::commands;
 use super::row::Argument;
 
@@ -212,9 +214,12 @@ impl Vocabulary {
     }
 }
 
-/// Converts `O_` flags between AArch64's and the host's, in either direction: `O_DIRECTORY` trades places with
+/// Converts `O_` flags between an ABI's and the host's, in either direction. On AArch64 `O_DIRECTORY` trades places with
 /// `O_DIRECT`, and `O_NOFOLLOW` with `O_LARGEFILE`.
-pub fn swap_open_flags(flags: u64) -> u64 {
+pub fn swap_open_flags(isa: Isa, flags: u64) -> u64 {
     const LOW_PAIR: u64 = 0o140_000;
+    if isa != Isa::Aarch64 {
+        return flags;
+    }
     flags & !(LOW_PAIR | LOW_PAIR << 2) | (flags & LOW_PAIR) << 2 | flags >> 2 & LOW_PAIR
 }

@@ -195,7 +195,7 @@ fn start_in_this_memory(parent: &mut Thread, request: Request, mask: u64) -> Out
         signals.alternate_stack = parent.signals.alternate_stack;
     }
     let hidden = if request.has(CLONE_FILES) { parent.hidden.clone() } else { Arc::new((*parent.hidden).clone()) };
-    let mut child = Thread::boxed(process, parent.vcpu.duplicate(), Stacks::new()?, signals, hidden)?;
+    let mut child = Thread::placed(process, parent.vcpu.duplicate(), Stacks::new()?, signals, hidden)?;
     child.storage = Some(ThreadStorage::new());
     child.is_counted = request.has(CLONE_THREAD) && parent.is_counted;
     child.identity = parent.identity.next(request.has(CLONE_THREAD));

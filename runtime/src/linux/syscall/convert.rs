@@ -24,7 +24,7 @@ const MAX_GROUPS: i32 = 65536;
 /// Converts `O_` flags or an id, which need no memory of their own.
 fn convert_value(isa: Isa, argument: Argument, value: u64) -> u64 {
     match argument {
-        Argument::Named(Names::Open) if isa == Isa::Aarch64 => swap_open_flags(value),
+        Argument::Named(Names::Open) => swap_open_flags(isa, value),
         Argument::ShortId if value as u16 == u16::MAX => u32::MAX.into(),
         Argument::ShortId => value & 0xffff,
         _ => value,

@@ -14,7 +14,7 @@ use super::folders::{Folders, from_host, plain};
 use super::{Answer, Call, USER, require};
 use crate::kernel::table::swap_open_flags;
 use crate::kernel::{Errno, errno};
-use crate::machine::{AccessKind, Isa};
+use crate::machine::AccessKind;
 
 /// A folder's descriptor, and the address of a path from there.
 pub(super) type Name = (u64, u64);
@@ -67,13 +67,9 @@ impl Call<'_> {
         Ok(self.folders()?.entry(&path)?)
     }
 
-    /// Converts `O_` flags between the guest's and the host's, in either direction.
-    pub(super) fn open_flags(&self, flags: u64) -> u64 {
-        if self.request.isa == Isa::Aarch64 { swap_open_flags(flags) } else { flags }
-    }
-
     pub(super) fn open(&mut self, name: Name, flags: u64, mode: u64) -> Answer {
-        let (path, flags) = (self.path(name)?, OFlags::from_bits_retain(self.open_flags(flags) as u32));
+        let (path, flags) =
+            (self.path(name)?, OFlags::from_bits_retain(swap_open_flags(self.request.isa, flags) as u32));
         if flags.contains(OFlags::TMPFILE) || flags.contains(OFlags::PATH) {
             return Err(Errno::EOPNOTSUPP.into());
         }

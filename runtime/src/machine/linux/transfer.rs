@@ -9,7 +9,7 @@ use rustix::fs::{OFlags, RawDir};
 use super::descriptors::{MAX_DESCRIPTORS, Target};
 use super::folders::from_host;
 use super::{Answer, Call, Failure, require};
-use crate::kernel::table::Structure;
+use crate::kernel::table::{Structure, swap_open_flags};
 use crate::kernel::{Errno, errno};
 use crate::machine::{AccessKind, lock};
 
@@ -179,10 +179,10 @@ impl Call<'_> {
     pub(super) fn control_file(&mut self, number: u64, command: u64, value: u64) -> Answer {
         /// With `F_SETLKW64`, which only i386 has.
         const LOCKS: [i32; 4] = [libc::F_SETLK, libc::F_SETLKW, 13, 14];
-        let descriptors = &mut self.kernel().descriptors;
+        let (isa, descriptors) = (self.request.isa, &mut self.kernel().descriptors);
         let flags = &mut descriptors.get(number)?.flags;
         match command as i32 {
-            libc::F_GETFL => return Ok(flags.bits().into()).map(|flags| self.open_flags(flags)),
+            libc::F_GETFL => return Ok(swap_open_flags(isa, flags.bits().into())),
             libc::F_SETFL => {
                 let changeable = OFlags::APPEND | OFlags::NONBLOCK;
                 *flags = *flags & !changeable | OFlags::from_bits_retain(value as u32) & changeable;

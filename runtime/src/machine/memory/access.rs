@@ -136,6 +136,7 @@ impl Memory {
 
     /// Does all that must come before a store to these bytes of `page`. Says whether the instruction must start again.
     fn prepare_store(&mut self, page: u64, within: Range<usize>, is_step: bool) -> Result<bool, Error> {
+        // A page outside the window must get its frame while it still counts as unchanged.
         self.place(page);
         let (whole, is_in_window) = (page..page + PAGE, self.is_in_window(page));
         let spoils_code = match () {

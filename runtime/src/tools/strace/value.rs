@@ -24,7 +24,7 @@ fn named(isa: Isa, names: Names, value: u64) -> String {
         Names::SignalSet => return signal_set(value),
         Names::WaitStatus => return wait_status(value as i32),
         Names::Handler if value > libc::SIG_IGN as u64 => return format!("{value:#x}"),
-        Names::Open if isa == Isa::Aarch64 => swap_open_flags(value),
+        Names::Open => swap_open_flags(isa, value),
         _ => value,
     };
     let vocabulary = names.vocabulary();

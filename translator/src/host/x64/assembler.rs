@@ -108,7 +108,7 @@ impl Assembler {
     pub fn erasable(&mut self) -> u32 {
         let room = (FETCH_BYTES - self.here().0 % FETCH_BYTES) as usize;
         if room < 5 {
-            self.bytes(&[0x66, 0x66, 0x66, 0x90][4 - room..]);
+            self.nops(room);
         }
         self.patchable(Branch::Jump)
     }
