@@ -11,6 +11,10 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let variable = |name| env::var(name).unwrap_or_default();
     let has_command = env::var_os("CARGO_FEATURE_COMMAND").is_some();
+    if has_command {
+        // The disk cache is keyed by it.
+        println!("cargo::rustc-link-arg-bins=-Wl,--build-id=sha1");
+    }
     if !has_command
         || variable("CARGO_CFG_TARGET_ENV") != "gnu"
         || variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static")

@@ -20,6 +20,8 @@ pub mod sandbox;
 
 pub use address::{GuestAddress, HostAddress};
 pub use cpu::{Cpu, Trap};
-pub use engine::{Config, DirectCalls, EngineKind, Fetched, GuestCode, Locked, Stats, Stop, Translator, Vcpu, event};
+pub use engine::{
+    Config, DirectCalls, EngineKind, Fetched, GuestCode, Locked, Stats, Stop, Translator, Vcpu, event, store,
+};
 pub use jit::Tiering;
 pub use mirror::interpret_unmirrored;

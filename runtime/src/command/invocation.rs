@@ -14,7 +14,7 @@ use super::binfmt::Handover;
 use super::options::{DispatchMethod, Engine, Inherited, Run, read_options};
 use super::tools::{ProcessorChoice, ToolFiles};
 use crate::linux::root::Root;
-use crate::linux::{InitialStack, Settings};
+use crate::linux::{DiskCache, InitialStack, Settings};
 use crate::tools::Escaped;
 
 /// What the command line asks for.
@@ -54,6 +54,32 @@ impl Run {
             .map(String::into_bytes)
             .chain(self.root.iter().map(|root| [b"-L", root.as_os_str().as_bytes()].concat()));
         [weft.into_vec()].into_iter().chain(options).filter_map(|option| CString::new(option).ok()).collect()
+    }
+
+    /// The folder for translations. A weft that binfmt_misc starts is often in a root that is being built, and so makes
+    /// none unasked. One with more rights than its caller uses none.
+    fn find_disk_cache(&self, stack: &InitialStack, is_from_binfmt: bool) -> Result<Option<DiskCache>, Failure> {
+        if let Some(inherited) = &self.inherit {
+            return Ok(inherited.disk_cache.clone());
+        }
+        let variable = |name| stack.variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let chosen = self.disk_cache.clone().or_else(|| variable("WEFT_DISK_CACHE"));
+        let is_off = chosen.as_ref().is_some_and(|path| path.as_os_str().eq_ignore_ascii_case("off"));
+        if is_off || self.requests().follows_code() || stack.auxiliary_value(libc::AT_SECURE).is_some_and(|it| it != 0)
+        {
+            return Ok(None);
+        }
+        if let Some(path) = chosen {
+            let folder = std::path::absolute(&path).ok().and_then(DiskCache::made);
+            let cause = "cannot keep translations there; name a folder that only you can write to, or `off`";
+            // Only the option insists, as the variable also reaches programs that run as other users.
+            let is_refused = folder.is_none() && self.disk_cache.is_some();
+            return if is_refused { Err(Failure::of_file(super::FAILED, path.as_os_str(), cause)) } else { Ok(folder) };
+        }
+        let absolute = |name| variable(name).filter(|path| path.is_absolute());
+        let base = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
+        let find = if is_from_binfmt { DiskCache::existing } else { DiskCache::made_at_home };
+        Ok(base.and_then(|base| find(base.join("weft/translations"))))
     }
 
     pub(super) fn edit_environment(&self, environment: &mut Vec<OsString>) -> Result<(), Failure> {
@@ -108,6 +134,7 @@ pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
         }
     }
     let tool_files = run.settle_tools(stack)?;
+    let disk_cache = run.find_disk_cache(stack, handover.is_some())?;
     run.edit_environment(&mut stack.environment)?;
     let dispatch = match run.dispatch {
         DispatchMethod::Direct => Dispatch::Direct,
@@ -125,19 +152,25 @@ pub fn parse(stack: &mut InitialStack) -> Result<Invocation, Failure> {
         },
         passes: Passes::ALL.without(run.disable_passes.unwrap_or(Passes::NONE)),
         cache_size: run.cache_size,
+        disk_cache,
         root: run.root.clone().map(Root),
         model: run.model(),
         reports: run.requests(),
         options: if handover.is_some() { Vec::new() } else { run.lasting_options(weft) },
     };
-    let is_by_path = run.inherit.is_some_and(|inherited| inherited.program < 0) && run.command.len() > 2;
+    let is_by_path = run.inherit.as_ref().is_some_and(|inherited| inherited.program < 0) && run.command.len() > 2;
     let file = is_by_path.then(|| run.command.remove(0).into());
     let path_is_separate = run.inherit.is_some() || handover.as_ref().is_some_and(|handover| handover.has_name);
     let program = if path_is_separate { run.command.remove(0) } else { run.command[0].clone() };
     if let (Some(name), Some(first)) = (run.name, run.command.first_mut()) {
         *first = name;
     }
-    let opened = handover.and_then(|handover| handover.file).map(|program| Inherited { program, report: -1, weft: -1 });
+    let opened = handover.and_then(|handover| handover.file).map(|program| Inherited {
+        program,
+        report: -1,
+        weft: -1,
+        disk_cache: None,
+    });
     Ok(Invocation {
         insists_on_mirror: run.engine == Engine::Mirror && run.inherit.is_none(),
         names_x86_model: matches!(run.cpu, Some(ProcessorChoice::X86(_))) && run.inherit.is_none(),

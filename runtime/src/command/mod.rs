@@ -94,7 +94,7 @@ fn run(mut stack: InitialStack, stacks: Stacks) -> Result<Infallible, Failure> {
     } = invocation::parse(&mut stack)?;
     let hidden = Hidden::default();
     let (path, executable) = match inherited {
-        Some(Inherited { program, report, weft }) => {
+        Some(Inherited { program, report, weft, .. }) => {
             hidden.adopt(Role::Report, report);
             hidden.adopt(Role::Weft, weft);
             let executable = match file {

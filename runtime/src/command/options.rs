@@ -6,6 +6,7 @@ use std::os::fd::RawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Arg, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use weft_translator::Config;
@@ -13,7 +14,7 @@ use weft_translator::opt::Passes;
 
 use super::Failure;
 use super::tools::{Count, Cover, Part, ProcessorChoice, Trace, Watcher, parse_processor, parse_tool_file};
-use crate::linux::Role;
+use crate::linux::{DiskCache, Role};
 use crate::tools::Escaped;
 
 const EXAMPLES: &str = "\
@@ -109,6 +110,9 @@ pub struct Run {
     /// The room for translated code, from 64K to 1G [default: 256M]
     #[arg(long, value_name = "SIZE", value_parser = parse_cache_size)]
     pub cache_size: Option<u32>,
+    /// Where to keep translations between runs, or `off` [default: $WEFT_DISK_CACHE, or ~/.cache/weft/translations]
+    #[arg(long, value_name = "DIR")]
+    pub disk_cache: Option<PathBuf>,
     /// Switch off these passes of the optimizer, or `all`
     #[arg(long, value_name = "PASSES")]
     pub disable_passes: Option<Passes>,
@@ -142,7 +146,7 @@ pub struct Run {
     /// Write reports to FILE rather than standard error
     #[arg(short = 'D', value_name = "FILE", help_heading = QEMU)]
     pub log_file: Option<PathBuf>,
-    #[arg(long, hide = true, value_parser = parse_inherited)]
+    #[arg(long, hide = true, value_parser = OsStringValueParser::new().try_map(|text| parse_inherited(text.as_bytes())))]
     pub inherit: Option<Inherited>,
     #[arg(long, hide = true, requires = "inherit")]
     pub lineage: Option<String>,
@@ -157,13 +161,14 @@ pub struct Run {
 
 const QEMU: &str = "Options as in qemu-user";
 
-/// The descriptors that a weft passes to the one that it becomes when its guest calls `execve`.
-#[derive(Clone, Copy)]
+/// What a weft passes to the one that it becomes when its guest calls `execve`.
+#[derive(Clone)]
 pub struct Inherited {
     /// Negative if the program's path comes first among the arguments instead.
     pub program: RawFd,
     pub report: RawFd,
     pub weft: RawFd,
+    pub disk_cache: Option<DiskCache>,
 }
 
 /// A number of bytes, with or without a unit.
@@ -185,11 +190,15 @@ fn parse_cache_size(text: &str) -> Result<u32, &'static str> {
     size.filter(|size| Config::CACHE_SIZES.contains(size)).ok_or("give a size from 64K to 1G, such as 32M")
 }
 
-fn parse_inherited(text: &str) -> Result<Inherited, &'static str> {
-    match text.split(',').map_while(|number| number.parse().ok()).collect::<Vec<_>>()[..] {
-        [program, report, weft] => Ok(Inherited { program, report, weft }),
-        _ => Err("this option is only for weft to pass to itself"),
-    }
+fn parse_inherited(text: &[u8]) -> Result<Inherited, &'static str> {
+    let mut parts = text.splitn(4, |&byte| byte == b',');
+    let mut number = || str::from_utf8(parts.next()?).ok()?.parse().ok();
+    let ([Some(program), Some(report), Some(weft)], Some(folder)) = ([number(), number(), number()], parts.next())
+    else {
+        return Err("this option is only for weft to pass to itself");
+    };
+    let disk_cache = (!folder.is_empty()).then(|| DiskCache(OsString::from_vec(folder.into()).into()));
+    Ok(Inherited { program, report, weft, disk_cache })
 }
 
 /// Prints help if that is what was asked for, and otherwise puts clap's complaint on one line.
@@ -236,7 +245,7 @@ pub fn read_options(mut arguments: Vec<OsString>) -> Result<Run, Failure> {
     match &arguments[..] {
         [_, first, ..] if is_plain(first) => return Ok(Run { command: arguments.split_off(1), ..Run::default() }),
         [_, first, second, _, _, ..] if second == "--" => {
-            let inherit = first.to_str().and_then(|first| parse_inherited(first.strip_prefix("--inherit=")?).ok());
+            let inherit = first.as_bytes().strip_prefix(b"--inherit=").and_then(|text| parse_inherited(text).ok());
             if inherit.is_some() {
                 return Ok(Run { inherit, command: arguments.split_off(3), ..Run::default() });
             }

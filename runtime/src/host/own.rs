@@ -36,6 +36,25 @@ fn image() -> Range<u64> {
     &raw const __ehdr_start as u64..(&raw const _end as u64).next_multiple_of(4096)
 }
 
+/// What the linker made to tell this build of weft from every other.
+pub fn build_id() -> Option<&'static [u8]> {
+    const HEADING: usize = 16;
+    const KIND_AND_OWNER: &[u8] = b"\x03\0\0\0GNU\0";
+    let start = image().start;
+    // SAFETY: the header, the program headers and the notes are all in the first segment, at their offsets in the file.
+    let notes = unsafe {
+        let header = &*(start as *const libc::Elf64_Ehdr);
+        let segments = (start + header.e_phoff) as *const libc::Elf64_Phdr;
+        let segments = std::slice::from_raw_parts(segments, header.e_phnum.into());
+        let notes = segments.iter().filter(|it| it.p_type == libc::PT_NOTE);
+        notes.map(move |it| std::slice::from_raw_parts((start + it.p_offset) as *const u8, it.p_filesz as usize))
+    };
+    notes.into_iter().find_map(|notes| {
+        let at = (0..notes.len()).step_by(4).find(|&at| notes.get(at + 8..at + HEADING) == Some(KIND_AND_OWNER))?;
+        notes[at + HEADING..].get(..notes[at + 4].into())
+    })
+}
+
 fn area_start() -> u64 {
     image().start.wrapping_sub(DISTANCE) & !(HUGE_PAGE - 1)
 }

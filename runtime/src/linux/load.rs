@@ -69,6 +69,7 @@ pub fn load(loadable: &Loadable, memory: &mut Memory) -> Outcome<Loaded> {
             memory.low.occupy(pages(placed.address, placed.memory_size));
         }
         memory.set_protection(pages(placed.address, placed.memory_size), segment.protection);
+        memory.add_image(pages(placed.address, placed.memory_size), !image.is_relocatable);
     }
     Ok(Loaded { bias, end: end.wrapping_add(bias) })
 }

@@ -2,6 +2,7 @@
 
 pub mod abi;
 mod descriptors;
+mod disk_cache;
 mod load;
 mod lodgers;
 mod low;
@@ -22,6 +23,7 @@ mod user;
 mod watch;
 
 pub use descriptors::{Hidden, Role};
+pub use disk_cache::DiskCache;
 pub use placement::Areas;
 pub use process::{Launch, LaunchError, Settings, launch};
 pub use processor::x86_mode;

@@ -18,6 +18,7 @@ use weft_translator::{Config, DirectCalls, EngineKind, GuestAddress, Locked, Tra
 
 use super::abi::{self, Abi};
 use super::descriptors::{Hidden, Role};
+use super::disk_cache::DiskCache;
 use super::load::{Loaded, load};
 use super::lodgers::Lodgers;
 use super::memory::{Memory, host_protection};
@@ -43,6 +44,7 @@ pub struct Settings {
     pub model: Option<Model>,
     pub passes: Passes,
     pub cache_size: Option<u32>,
+    pub disk_cache: Option<DiskCache>,
     pub root: Option<Root>,
     pub reports: tools::Requests,
     /// weft's path, and the arguments that give another weft these settings. Empty if binfmt_misc started weft, as it will again.
@@ -97,6 +99,7 @@ pub struct Process {
     /// Whether system calls ignore the top byte of an address.
     accepts_tags: AtomicBool,
     may_execute: bool,
+    pub(super) has_left_disk_cache: AtomicBool,
     /// Whether the guest runs the host's own instructions, some of which are not lifted.
     pub is_mirrored: bool,
     /// The personality of a program from before memory could be readable and not executable.
@@ -152,7 +155,10 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         time_translation: settings.reports.stats,
         direct_calls: &DIRECT_CALLS,
     };
-    let memory = || Memory::new(Tools::new(&settings.reports, &hidden), may_execute);
+    // Its files would take address space that the guest may need.
+    let may_store = may_execute && program.module.is_none() && limit == libc::RLIM_INFINITY;
+    let store = settings.disk_cache.clone().zip(own::build_id()).filter(|_| may_store);
+    let memory = || Memory::new(Tools::new(&settings.reports, &hidden), may_execute, store.is_some());
     let translator = match Translator::new(config, memory()) {
         Err(error) if may_interpret && error.kind() != io::ErrorKind::OutOfMemory => {
             engine = EngineKind::Interp(Default::default());
@@ -165,6 +171,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
     let mut locked = translator.lock();
     own::set_cache(locked.extent(), locked.extent().end..locked.extent().end);
     locked.set_precise_faults(false);
+    store.into_iter().for_each(|(folder, build)| locked.use_store(Box::new(folder), build));
     let memory = locked.memory();
 
     if abi.isa().word_size() == 4 {
@@ -224,6 +231,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         has_writable_code: AtomicBool::new(has_writable_code),
         accepts_tags: AtomicBool::new(false),
         may_execute,
+        has_left_disk_cache: AtomicBool::new(false),
         is_mirrored: engine == EngineKind::Mirror,
         reads_imply_execution: AtomicBool::new(program.main.image.reads_imply_execution),
         root: program.root,
@@ -309,6 +317,9 @@ impl Process {
         if self.settings.cache_size.is_none() {
             // SAFETY: the process is leaked.
             own::set_cache(locked.extent(), unsafe { locked.shrink_cache(default_cache_size(limit)) });
+        }
+        if limit != libc::RLIM_INFINITY {
+            locked.close_store();
         }
         keep_reserve_under(limit);
     }

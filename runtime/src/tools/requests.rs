@@ -64,6 +64,15 @@ impl Requests {
         self.trace.as_ref().is_some_and(|trace| trace.show.any()) || self.perf_map
     }
 
+    /// Whether any tool must see each translation, or add to it.
+    pub fn follows_code(&self) -> bool {
+        self.trace.is_some()
+            || self.execution.is_some()
+            || self.summary.is_some()
+            || self.debugging.is_some()
+            || self.perf_map
+    }
+
     /// Whether a thread must leave the cache for every system call.
     pub fn needs_system_calls(&self) -> bool {
         self.system_calls || self.execution.is_some() || self.debugging.is_some()

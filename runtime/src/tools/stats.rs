@@ -7,6 +7,7 @@ use crate::linux::{Hidden, Role};
 pub fn report_stats(stats: &Stats, hidden: &Hidden) {
     let rows = [
         ("blocks translated", stats.blocks),
+        ("  of them in earlier runs", stats.restored),
         ("guest bytes", stats.guest_bytes),
         ("host bytes", stats.host_bytes),
         ("links", stats.links),

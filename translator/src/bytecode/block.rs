@@ -9,7 +9,8 @@ pub const REGISTERS: usize = INT_REGISTERS + VECTOR_REGISTERS;
 
 /// An operand: the result of an earlier op in the same block, or a constant. Equal constants are equal values.
 ///
-/// Constants are never ops. A small one is held inline, behind a set low bit; the rest index the block's pool.
+/// Constants are never ops. A small one is held inline, behind a set low bit; the rest index the block's pool. A
+/// *movable* constant is an address that moves with the block's code, so [`Block::constant`] does not tell its bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Value(u32);
 
@@ -19,7 +20,12 @@ impl Value {
 
     const INLINE: u32 = 1;
     const POOLED: u32 = 2;
-    const POOLED_VECTOR: u32 = 4;
+    /// A pooled constant has one of these tags, or none if it is a plain integer.
+    const TAG: u32 = 12;
+    const VECTOR: u32 = 4;
+    const MOVABLE: u32 = 8;
+    const MOVABLE_LOW: u32 = 12;
+    const POOL_SHIFT: u32 = 4;
 
     /// The result of the op at `index`.
     #[inline]
@@ -33,10 +39,22 @@ impl Value {
         if self.is_constant() { None } else { Some(self.0 as usize >> 2) }
     }
 
-    /// Whether [`Block::constant`] knows this value.
+    /// Whether no op defines this value.
     #[inline]
     pub const fn is_constant(self) -> bool {
         self.0 & (Self::INLINE | Self::POOLED) != 0
+    }
+
+    /// Whether this is an address that moves with its block's code.
+    #[inline]
+    pub(crate) const fn is_movable(self) -> bool {
+        self.0 & (Self::INLINE | Self::POOLED | Self::MOVABLE) == Self::POOLED | Self::MOVABLE
+    }
+
+    /// Whether it is movable, and has 32 bits wherever the code is.
+    #[inline]
+    pub(crate) const fn is_movable_and_low(self) -> bool {
+        self.is_movable() && self.0 & Self::TAG == Self::MOVABLE_LOW
     }
 
     #[inline]
@@ -151,6 +169,32 @@ pub enum FloatRules {
     Arm,
 }
 
+/// Where a block's guest code may be when its translation runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Placement {
+    /// Where it is now.
+    #[default]
+    Fixed,
+    /// At any page, but at least [`Self::MARGIN`] from either end of the lowest 4 GiB.
+    Low,
+    /// At any page above those.
+    High,
+}
+
+impl Placement {
+    const MARGIN: u64 = 64 << 20;
+    const LOW_END: u64 = 1 << 32;
+
+    /// That of code which can move, and is now in `range`.
+    pub fn of(range: &std::ops::Range<GuestAddress>) -> Self {
+        match (range.start.0, range.end.0) {
+            (Self::LOW_END.., _) => Self::High,
+            (Self::MARGIN.., end) if end <= Self::LOW_END - Self::MARGIN => Self::Low,
+            _ => Self::Fixed,
+        }
+    }
+}
+
 /// An extended basic block: one entry, a straight line of ops with side exits, and one final exit.
 ///
 /// Building into a block that was used before reuses its buffers.
@@ -171,13 +215,14 @@ pub struct Block {
     pub(crate) is_cut: bool,
     /// Whether it calls an observer, and so must not be joined to the end of another block.
     pub(crate) calls_out: bool,
+    pub(crate) placement: Placement,
     pool: Vec<u128>,
 }
 
 impl Block {
     pub(super) fn reset(&mut self, start: GuestAddress, float_rules: FloatRules) {
         (self.start, self.end, self.float_rules, self.unread_flags) = (start, start, float_rules, 0);
-        (self.is_cut, self.calls_out) = (false, false);
+        (self.is_cut, self.calls_out, self.placement) = (false, false, Placement::Fixed);
         self.ops.clear();
         self.pool.clear();
     }
@@ -187,8 +232,8 @@ impl Block {
     pub fn constant(&self, value: Value) -> Option<u128> {
         if value.0 & Value::INLINE != 0 {
             Some(u128::from((value.0 as i32 >> 1) as u64))
-        } else if value.0 & Value::POOLED != 0 {
-            self.pool.get(value.0 as usize >> 3).copied()
+        } else if value.0 & (Value::POOLED | Value::MOVABLE) == Value::POOLED {
+            self.pool.get(value.0 as usize >> Value::POOL_SHIFT).copied()
         } else {
             None
         }
@@ -200,12 +245,31 @@ impl Block {
         self.constant(value).map(|bits| bits as u64)
     }
 
+    /// The address that an integer constant is for now, whether it is movable or not.
+    #[inline]
+    pub(crate) fn present_address(&self, value: Value) -> Option<GuestAddress> {
+        let bits =
+            if value.is_movable() { self.pool.get(value.0 as usize >> Value::POOL_SHIFT).copied() } else { None };
+        bits.or_else(|| self.constant(value)).map(|bits| GuestAddress(bits as u64))
+    }
+
+    /// The value for an address that is at a constant distance from the block's code.
+    #[inline]
+    pub(crate) fn intern_address(&mut self, address: GuestAddress) -> Value {
+        let is_near = address.0.abs_diff(self.start.0) < Placement::MARGIN && address.0 < Placement::LOW_END;
+        match self.placement {
+            Placement::Fixed => self.intern(Class::Int, address.0.into()),
+            Placement::Low if is_near => self.pooled(address.0.into(), Value::MOVABLE_LOW),
+            _ => self.pooled(address.0.into(), Value::MOVABLE),
+        }
+    }
+
     /// The value for a constant.
     #[inline]
     pub fn intern(&mut self, class: Class, bits: u128) -> Value {
         match class {
             Class::Int => Value::inline(bits as u64).unwrap_or_else(|| self.pooled(u128::from(bits as u64), 0)),
-            Class::Vector => self.pooled(bits, Value::POOLED_VECTOR),
+            Class::Vector => self.pooled(bits, Value::VECTOR),
         }
     }
 
@@ -214,7 +278,7 @@ impl Block {
             self.pool.push(bits);
             self.pool.len() - 1
         });
-        Value((index as u32) << 3 | tag | Value::POOLED)
+        Value((index as u32) << Value::POOL_SHIFT | tag | Value::POOLED)
     }
 
     /// The op that defines `value`, unless it is a constant.
@@ -229,7 +293,7 @@ impl Block {
         if !value.is_constant() {
             return self.definition(value)?.opcode.row().result;
         }
-        let vector = value.0 & 7 == Value::POOLED | Value::POOLED_VECTOR;
+        let vector = value.0 & (Value::INLINE | Value::TAG) == Value::VECTOR;
         Some(if vector { Class::Vector } else { Class::Int })
     }
 

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use super::{Argument, Block, Class, Condition, Effects, FloatRules, Int, Op, Type, Value, Vector};
+use super::{Address, Argument, Block, Class, Condition, Effects, FloatRules, Int, Op, Placement, Type, Value, Vector};
 use crate::GuestAddress;
 
 /// Builds one [`Block`]. Methods take `&self`, so that calls nest as expressions do.
@@ -35,10 +35,12 @@ impl<'a> Builder<'a> {
         mut replace: impl FnMut(&Self, &Op) -> Option<Value>,
     ) {
         renamed.clear();
+        self.place(other.placement);
         for op in &other.ops {
             let operands = op.operands.map(|value| match (value.op_index(), other.class(value)) {
                 (Some(index), _) => renamed[index],
                 (None, Some(Class::Vector)) => self.vector(other.constant(value).unwrap_or(0)).0,
+                _ if value.is_movable() => self.code_address(other.present_address(value).unwrap_or_default()).0,
                 _ => self.int(other.int_constant(value).unwrap_or(0)).0,
             });
             let op = Op { operands, ..*op };
@@ -51,6 +53,23 @@ impl<'a> Builder<'a> {
     #[inline]
     pub fn int(&self, bits: u64) -> Int {
         Int(Value::inline(bits).unwrap_or_else(|| self.block.borrow_mut().intern(Class::Int, bits.into())))
+    }
+
+    /// An address that is at a constant distance from the code. Unlike an [`int`](Self::int), it stays right if the
+    /// translation is used for the same code elsewhere.
+    #[inline]
+    pub fn code_address(&self, address: GuestAddress) -> Int {
+        Int(self.block.borrow_mut().intern_address(address))
+    }
+
+    /// The memory at such an address.
+    pub fn beside_code(&self, address: GuestAddress) -> Address {
+        let value = self.code_address(address);
+        if value.0.is_movable() { Address::at(value) } else { Address::absolute(address.0) }
+    }
+
+    pub(crate) fn place(&self, placement: Placement) {
+        self.block.borrow_mut().placement = placement;
     }
 
     /// A vector constant.

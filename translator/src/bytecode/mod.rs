@@ -30,6 +30,7 @@ mod table;
 mod types;
 mod verify;
 
+pub(crate) use block::Placement;
 pub use block::{Block, FloatRules, Int, Op, REGISTERS, Value, Vector};
 pub use builder::Builder;
 pub use parameter::{

@@ -90,7 +90,7 @@ argument!(Int: Int => |value, _, op, used| (op.operands[*used], *used) = (value.
 argument!(Int: bool, u8, u16, u32, u64, usize, i32, i64 => |number, b, op, used| {
     Argument::<Int>::encode(b.int(number as u64), b, op, used)
 });
-argument!(Int: GuestAddress => |address, b, op, used| Argument::<Int>::encode(address.0, b, op, used));
+argument!(Int: GuestAddress => |address, b, op, used| Argument::<Int>::encode(b.code_address(address), b, op, used));
 argument!(Vector: Vector => |value, _, op, used| (op.operands[*used], *used) = (value.0, *used + 1));
 argument!(Vector: u128 => |bits, b, op, used| b.vector(bits).encode(b, op, used));
 argument!(Address: Address => |address, _, op, used| { address.store_in(op); *used = 2 });

@@ -66,7 +66,10 @@ impl Block {
             (Some(index), _) => write!(out, "%{index}"),
             (_, Some(bits)) if self.class(value) == Some(Class::Vector) => write!(out, "{{{bits:#x}}}"),
             (_, Some(bits)) => write_number(out, bits as i64),
-            _ => out.write_str("?"),
+            _ => match self.present_address(value) {
+                Some(address) => write!(out, "@{address:?}"),
+                None => out.write_str("?"),
+            },
         }
     }
 

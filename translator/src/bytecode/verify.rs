@@ -44,7 +44,8 @@ impl Block {
                 require(value == Value::ZERO, "has too many operands")?;
                 continue;
             }
-            let defined = value.op_index().map_or(self.constant(value).is_some(), |definition| definition < index);
+            let defined =
+                value.op_index().map_or(self.present_address(value).is_some(), |definition| definition < index);
             require(defined, "uses a value before its definition")?;
             require(self.class(value) == class, "has an operand of the wrong class")?;
         }

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use super::BlockId;
+use super::relocation::{Anchor, DraftRelocation, Form};
 use crate::host::x64::Assembler;
 use crate::{GuestAddress, Trap};
 
 /// How control arrives at a guest address. Each kind but the first has a prologue in front of the block's body.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Contiguous)]
 #[repr(u8)]
 pub(crate) enum EntryKind {
     /// A direct jump.
@@ -51,6 +52,9 @@ pub(crate) enum Action {
     Mark,
     /// Has the engine finish an instruction in Rust. The engine gives the number its meaning.
     Assist(u8),
+    /// Stands before a branch through a constant pointer, whose address is the exit's target. It aims the next exit where
+    /// that points, and is then out of the way until the block is invalid. The branch is this far into the guest's bytes.
+    Bind(u16),
 }
 
 /// A branch out of a block.
@@ -62,6 +66,21 @@ pub(crate) struct DraftExit {
     pub action: Action,
 }
 
+/// Up to four bytes of code that invalidation overwrites.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Patch {
+    pub site: u32,
+    pub bytes: u32,
+    pub length: u8,
+}
+
+impl Patch {
+    pub fn new(site: u32, bytes: &[u8]) -> Self {
+        let word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
+        Self { site, bytes: word, length: bytes.len() as u8 }
+    }
+}
+
 /// A way into a block. Offsets are from the start of its code.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct DraftEntry {
@@ -69,8 +88,8 @@ pub(crate) struct DraftEntry {
     pub kind: EntryKind,
     pub prologue: u32,
     pub body: u32,
-    /// For a probed kind, the four bytes of the prologue's check that invalidation overwrites, and with what.
-    pub disarm: Option<(u32, u32)>,
+    /// For a probed kind, what makes the prologue's check fail.
+    pub disarm: Option<Patch>,
 }
 
 /// The buffers that an engine fills to describe one block. They are reused, so filling them does not allocate.
@@ -79,14 +98,14 @@ pub(crate) struct Draft {
     pub code: Assembler,
     /// The guest bytes that the code stands for.
     pub guest: Range<GuestAddress>,
-    /// The other pages whose bytes the code depends on.
-    pub pages: Vec<GuestAddress>,
-    /// Four-byte words of the code that invalidation overwrites, besides those of the entries, and with what.
-    pub pads: Vec<(u32, u32)>,
+    /// What invalidation overwrites, besides the checks of the entries.
+    pub pads: Vec<Patch>,
     pub exits: Vec<DraftExit>,
     pub entries: Vec<DraftEntry>,
-    /// Constants for the pool: the offset of an instruction's final 32-bit displacement, and the word to aim it at.
-    pub literals: Vec<(u32, u64)>,
+    /// Every address in the code, but for those of its exits, and the other pages that it depends on.
+    pub relocations: Vec<DraftRelocation>,
+    /// Whether it has an address that no relocation describes, so that it is of no use to another process.
+    pub is_tied_down: bool,
     /// The engine's own map from host code to guest state.
     pub map: Vec<u32>,
     /// A block that is to be invalidated once this one is in the cache.
@@ -95,12 +114,47 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub fn clear(&mut self) {
-        self.pages.clear();
         self.pads.clear();
         self.exits.clear();
         self.entries.clear();
-        self.literals.clear();
+        self.relocations.clear();
         self.map.clear();
-        self.replaces = None;
+        (self.replaces, self.is_tied_down) = (None, false);
+    }
+
+    /// Says that the last `back` bytes of the code start with `address`.
+    pub fn relocate(&mut self, back: usize, form: Form, anchor: Anchor, address: u64) {
+        self.relocations.push(DraftRelocation { site: self.code.offset() - back as u32, form, anchor, address });
+    }
+
+    /// Has the block invalidated with `page` too.
+    pub fn depend_on(&mut self, page: GuestAddress) {
+        self.relocations.push(DraftRelocation { site: 0, form: Form::Page, anchor: Anchor::Guest, address: page.0 });
+    }
+
+    /// The pages that [`Self::guest`] touches.
+    pub fn own_pages(&self) -> impl Iterator<Item = GuestAddress> + Clone + use<> {
+        super::pages_of(self.guest.clone())
+    }
+
+    /// Every page whose bytes the code stands for.
+    pub fn pages(&self) -> impl Iterator<Item = GuestAddress> {
+        let others = self.relocations.iter().filter(|relocation| relocation.form == Form::Page);
+        self.own_pages().chain(others.map(|page| GuestAddress(page.address)))
+    }
+
+    /// Whether the block means the same wherever `image`, which holds it, is mapped.
+    pub fn moves_with(&self, image: &Range<GuestAddress>) -> bool {
+        let mut is_bound = false;
+        let stays_inside = |exit: &DraftExit| {
+            let was_bound = std::mem::replace(&mut is_bound, matches!(exit.action, Action::Bind(_)));
+            match exit.action {
+                Action::Bind(_) => i32::try_from((exit.target - self.guest.start) as i64).is_ok(),
+                Action::Link(_) | Action::Trap(_) | Action::Assist(_) => was_bound || image.contains(&exit.target),
+                Action::Stale | Action::Hot | Action::LogFull | Action::Mark => false,
+            }
+        };
+        let is_step = self.entries.iter().any(|entry| entry.kind == EntryKind::Step);
+        !self.is_tied_down && !is_step && self.exits.iter().all(stays_inside)
     }
 }

@@ -14,10 +14,12 @@ impl Cache {
         }
         let pc = self.block(id).pc;
         while let Some(door) = self.doors.pop(id.index()) {
-            self.lookup.remove(pc + door.pc_offset as u64, door.kind, id);
+            door.kind.into_iter().for_each(|kind| self.lookup.remove(pc + door.pc_offset as u64, kind, id));
             // Probe tables and the processor's return stack may still lead here, so the prologue must turn them away.
-            if door.check != 0 {
-                self.memory.patch(door.check, door.disarmed);
+            if door.patch_length != 0 {
+                let old: u32 = bytemuck::pod_read_unaligned(self.memory.bytes(door.patch_site..door.patch_site + 4));
+                let kept = u32::MAX.unbounded_shl(u32::from(door.patch_length) * 8);
+                self.memory.patch(door.patch_site, old & kept | door.patch_bytes);
             }
         }
         while let Some(exit) = self.incoming.pop(id.index()) {
@@ -70,6 +72,8 @@ impl Cache {
         self.dead_blocks = 0;
         self.exits.clear();
         self.maps.clear();
+        self.relocations.clear();
+        self.recent_page = None;
         self.incoming.clear();
         self.doors.clear();
         self.pages.clear();

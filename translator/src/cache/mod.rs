@@ -3,20 +3,25 @@
 //! Every change is safe while other threads run cached code. Code is never moved, and is reused only by
 //! [`Cache::reset`], which the dispatcher calls when no thread is inside.
 
+mod bundle;
 mod draft;
 mod invalidate;
 pub(crate) mod lookup;
 mod memory;
+mod relocation;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU16, Ordering};
 
-pub(crate) use draft::{Action, Draft, DraftEntry, DraftExit, EntryKind};
+pub(crate) use bundle::Bundler;
+pub(crate) use draft::{Action, Draft, DraftEntry, DraftExit, EntryKind, Patch};
 pub(crate) use lookup::Entry;
 use lookup::Lookup;
 use memory::{CodeMemory, Offset};
+pub(crate) use relocation::{Anchor, DraftRelocation, Form};
+use relocation::{Anchors, Relocation};
 
 use crate::address::PAGE_SIZE;
 use crate::collections::{MultiMap, id};
@@ -46,8 +51,23 @@ pub(crate) struct Block {
     pub pc: GuestAddress,
     pub guest_size: u32,
     code: Range<Offset>,
-    map: Range<u32>,
+    /// Where its part of each table starts. That ends where the next block's starts.
+    first_of_map: u32,
+    first_exit: u32,
+    first_relocation: u32,
     live: bool,
+    /// Whether it can go in a bundle. Only then are its relocations kept.
+    is_portable: bool,
+}
+
+impl Block {
+    fn pages(&self) -> impl Iterator<Item = GuestAddress> + use<> {
+        pages_of(self.pc..self.pc + self.guest_size.into())
+    }
+}
+
+fn pages_of(bytes: Range<GuestAddress>) -> impl Iterator<Item = GuestAddress> + Clone {
+    (bytes.start.page().0..bytes.end.0).step_by(PAGE_SIZE as usize).map(GuestAddress)
 }
 
 #[derive(Clone, Copy)]
@@ -65,13 +85,15 @@ pub(crate) struct Exit {
 struct Door {
     /// The entry's guest address, from the start of its block.
     pc_offset: i32,
-    kind: EntryKind,
-    /// Zero if there is no check to disarm.
-    check: Offset,
-    disarmed: u32,
+    /// `None` if it is only a pad.
+    kind: Option<EntryKind>,
+    /// Those of a [`Patch`], whose length is zero if there is nothing to disarm.
+    patch_length: u8,
+    patch_site: Offset,
+    patch_bytes: u32,
 }
 
-const _: () = assert!(size_of::<Block>() == 32 && size_of::<Exit>() == 24 && size_of::<Door>() == 16);
+const _: () = assert!(size_of::<Block>() == 40 && size_of::<Exit>() == 24 && size_of::<Door>() == 16);
 
 /// The addresses that shared routines and blocks build into their code.
 #[derive(Clone, Copy, Debug)]
@@ -119,6 +141,7 @@ pub(crate) struct Cache {
     dead_blocks: usize,
     exits: Vec<Exit>,
     maps: Vec<u32>,
+    relocations: Vec<Relocation>,
     /// By block, the exits that were patched to lead into it.
     incoming: MultiMap<ExitId>,
     /// By block.
@@ -126,6 +149,8 @@ pub(crate) struct Cache {
     /// The key in `page_blocks` of each guest page with code.
     pages: BTreeMap<GuestAddress, u32>,
     page_blocks: MultiMap<BlockId>,
+    /// The entry of `pages` that was used last, as the next block is most often on the same one.
+    recent_page: Option<(GuestAddress, u32)>,
     stubs: Range<Offset>,
     literals: Range<Offset>,
     /// Exits with no stub yet. Unlinking cannot fail, so their room is set aside.
@@ -157,10 +182,12 @@ impl Cache {
             dead_blocks: 0,
             exits: Vec::new(),
             maps: Vec::new(),
+            relocations: Vec::new(),
             incoming: MultiMap::default(),
             doors: MultiMap::default(),
             pages: BTreeMap::new(),
             page_blocks: MultiMap::default(),
+            recent_page: None,
             stubs: 0..0,
             literals: 0..0,
             stubs_owed: 0,
@@ -252,10 +279,22 @@ impl Cache {
         self.address(self.exit(id).site)
     }
 
-    /// The exits of the newest block, each with the address of its displacement and the code that it is linked to.
-    pub fn newest_exits(&self, id: BlockId) -> impl Iterator<Item = (Exit, HostAddress, Option<HostAddress>)> {
-        let first = self.exits.iter().rposition(|exit| exit.owner != id).map_or(0, |before| before + 1);
-        self.exits[first..].iter().map(|&exit| {
+    /// A block's part of a table of `length` elements.
+    fn part(&self, id: BlockId, first: fn(&Block) -> u32, length: usize) -> Range<usize> {
+        first(self.block(id)) as usize..self.blocks.get(id.index() + 1).map_or(length, |next| first(next) as usize)
+    }
+
+    fn exits_of(&self, id: BlockId) -> Range<usize> {
+        self.part(id, |block| block.first_exit, self.exits.len())
+    }
+
+    fn relocations_of(&self, id: BlockId) -> &[Relocation] {
+        &self.relocations[self.part(id, |block| block.first_relocation, self.relocations.len())]
+    }
+
+    /// A block's exits, each with the address of its displacement and the code that it is linked to.
+    pub fn describe_exits(&self, id: BlockId) -> impl Iterator<Item = (Exit, HostAddress, Option<HostAddress>)> {
+        self.exits[self.exits_of(id)].iter().map(|&exit| {
             let displacement = bytemuck::pod_read_unaligned(self.memory.bytes(exit.site..exit.site + 4));
             let aim = (exit.site + 4).wrapping_add(displacement);
             (exit, self.address(exit.site), (aim != exit.stub).then(|| self.address(aim)))
@@ -270,8 +309,7 @@ impl Cache {
 
     /// What the engine left in [`Draft::map`].
     pub fn map(&self, id: BlockId) -> &[u32] {
-        let map = &self.block(id).map;
-        &self.maps[map.start as usize..map.end as usize]
+        &self.maps[self.part(id, |block| block.first_of_map, self.maps.len())]
     }
 
     /// The block whose code holds `address`, live or not, and how far into it that is.
@@ -289,53 +327,71 @@ impl Cache {
         ExitId(u32::from_le_bytes(self.memory.bytes(id..id + 4).try_into().expect("four bytes")))
     }
 
+    /// The blocks that depend on `page`, newest first. Some may be dead.
+    fn blocks_on(&self, page: GuestAddress) -> impl Iterator<Item = BlockId> {
+        self.pages.get(&page).into_iter().flat_map(|&key| self.page_blocks.get(key as usize))
+    }
+
     /// The live blocks whose guest bytes include `pc`, newest first.
     pub fn blocks_over(&self, pc: GuestAddress) -> impl Iterator<Item = BlockId> {
-        let on_page = self.pages.get(&pc.page()).into_iter().flat_map(|&key| self.page_blocks.get(key as usize));
-        on_page.filter(move |&id| {
+        self.blocks_on(pc.page()).filter(move |&id| {
             let block = self.block(id);
             block.live && pc - block.pc < block.guest_size.into()
         })
     }
 
-    /// Copies in a block that was drafted for [`Self::origin`], or returns `None` if the cache is full.
-    pub fn commit(&mut self, draft: &mut Draft) -> Option<BlockId> {
-        let code = draft.code.finish();
+    pub fn is_live(&self, id: BlockId) -> bool {
+        self.block(id).live
+    }
+
+    /// Whether more blocks fit, with this much in all. Any relocation may need a literal.
+    fn has_room(&self, blocks: usize, code: usize, exits: usize, relocations: usize) -> bool {
         // Doubling covers the ends of chunks that go unused.
-        let cold = (self.stubs_owed + draft.exits.len()) * self.medium.stub_size + draft.literals.len() * 8;
-        if code.len() + cold * 2 + CHUNK * 3 > self.memory.available()
-            || self.blocks.len() + 1 == self.memory.counters().len()
-        {
+        let cold = (self.stubs_owed + exits) * self.medium.stub_size + relocations * 8;
+        code + cold * 2 + CHUNK * 3 <= self.memory.available()
+            && self.blocks.len() + blocks < self.memory.counters().len()
+    }
+
+    fn anchors(&self, id: BlockId, pc: GuestAddress, code: Offset) -> Anchors {
+        let addresses = [pc.0, self.address(0).0, self.counters(id).as_ptr() as u64];
+        Anchors { addresses, code: self.address(code).0 }
+    }
+
+    /// Copies in a block that was drafted for [`Self::origin`], or returns `None` if the cache is full. `is_portable`
+    /// says that it is wanted in a bundle.
+    pub fn commit(&mut self, draft: &mut Draft, is_portable: bool) -> Option<BlockId> {
+        let code = draft.code.finish();
+        let literals = draft.relocations.iter().filter(|relocation| relocation.form == Form::Literal).count();
+        if !self.has_room(1, code.len(), draft.exits.len(), literals) {
             return None;
         }
-        let id = self.next_block();
-        let start = self.memory.allocate(code.len());
+        let (id, start) = (self.next_block(), self.memory.allocate(code.len()));
         self.memory.write(start, code);
-        let map_start = self.maps.len() as u32;
-        self.maps.extend_from_slice(&draft.map);
-        let (pc, guest_size) = (draft.guest.start, (draft.guest.end - draft.guest.start) as u32);
-        let (code, map) = (start..self.memory.used(), map_start..self.maps.len() as u32);
-        self.stats.blocks += 1;
-        self.stats.guest_bytes += u64::from(guest_size);
-        self.stats.host_bytes += code.len() as u64;
-        self.blocks.push(Block { pc, guest_size, code, map, live: true });
-
-        let own = pc.page()..draft.guest.end;
-        let others = draft.pages.iter().filter(|page| !own.contains(page)).map(|page| page.0);
-        for page in (own.start.0..own.end.0).step_by(PAGE_SIZE as usize).chain(others) {
-            let next_key = self.pages.len() as u32;
-            self.page_blocks.push(*self.pages.entry(GuestAddress(page)).or_insert(next_key) as usize, id);
+        self.add_block(draft.guest.clone(), start..self.memory.used(), &draft.map, is_portable);
+        if is_portable {
+            self.keep_relocations(id, &draft.relocations);
         }
-        for &(check, disarmed) in &draft.pads {
-            self.doors.push(id.index(), Door { pc_offset: 0, kind: EntryKind::Jump, check: start + check, disarmed });
+        for relocation in &draft.relocations {
+            self.provide(id, relocation.form, start + relocation.site, relocation.address);
         }
-        for &(site, value) in &draft.literals {
-            let literal = Self::carve(&mut self.memory, &mut self.literals, 8);
-            self.memory.write(literal, &value.to_le_bytes());
-            self.aim(start + site, literal);
-        }
-        for exit in &draft.exits {
-            self.add_exit(id, start, exit, &draft.entries);
+        draft.pads.iter().for_each(|&pad| self.add_door(id, 0, None, Some(pad)));
+        for &DraftExit { site, target, action } in &draft.exits {
+            let exit = self.add_exit(id, start + site, target, action);
+            let known = match action {
+                Action::Link(kind) => match draft.entries.iter().rfind(|own| own.pc == target && own.kind == kind) {
+                    Some(own) => Some((id, start + own.prologue)),
+                    None => self.lookup(target, kind).map(|entry| (entry.block(), entry.prologue())),
+                },
+                Action::Bind(_) => {
+                    self.depend(id, target.page());
+                    None
+                }
+                _ => None,
+            };
+            match known {
+                Some((block, prologue)) => self.connect(exit, block, prologue),
+                None => self.unlink(exit),
+            }
         }
         // Only now can another thread find the block.
         for entry in &draft.entries {
@@ -344,29 +400,78 @@ impl Cache {
         Some(id)
     }
 
-    fn add_exit(&mut self, owner: BlockId, start: Offset, exit: &DraftExit, own_entries: &[DraftEntry]) {
-        let &DraftExit { site, target, action } = exit;
-        let id = ExitId(self.exits.len() as u32);
-        self.exits.push(Exit { target, site: start + site, stub: 0, owner, action });
-        self.stubs_owed += 1;
-        let known = match action {
-            Action::Link(kind) => match own_entries.iter().rfind(|entry| entry.pc == target && entry.kind == kind) {
-                Some(own) => Some(Entry::new(owner, kind, start + own.prologue, start + own.body)),
-                None => self.lookup(target, kind),
-            },
-            _ => None,
-        };
-        match known {
-            Some(entry) => self.connect(id, entry),
-            None => self.unlink(id),
+    /// Starts the next block, whose code is in place.
+    fn add_block(&mut self, guest: Range<GuestAddress>, code: Range<Offset>, map: &[u32], is_portable: bool) {
+        let (id, pc, guest_size) = (self.next_block(), guest.start, (guest.end - guest.start) as u32);
+        self.stats.blocks += 1;
+        self.stats.guest_bytes += u64::from(guest_size);
+        self.stats.host_bytes += code.len() as u64;
+        let [first_of_map, first_exit, first_relocation] =
+            [self.maps.len(), self.exits.len(), self.relocations.len()].map(|length| length as u32);
+        self.blocks.push(Block {
+            pc,
+            guest_size,
+            code,
+            first_of_map,
+            first_exit,
+            first_relocation,
+            live: true,
+            is_portable,
+        });
+        self.maps.extend_from_slice(map);
+        pages_of(guest).for_each(|page| self.depend(id, page));
+    }
+
+    /// Has a block invalidated with `page`.
+    fn depend(&mut self, id: BlockId, page: GuestAddress) {
+        let next_key = self.pages.len() as u32;
+        let recent = self.recent_page.filter(|recent| recent.0 == page);
+        let (_, key) =
+            *self.recent_page.insert(recent.unwrap_or_else(|| (page, *self.pages.entry(page).or_insert(next_key))));
+        self.page_blocks.push(key as usize, id);
+    }
+
+    /// Keeps the relocations of the newest block, which is not portable after all if one cannot be kept.
+    fn keep_relocations(&mut self, id: BlockId, relocations: &[DraftRelocation]) {
+        let (anchors, first) = (self.anchors(id, self.block(id).pc, self.block(id).code.start), self.relocations.len());
+        self.relocations.extend(relocations.iter().map_while(|relocation| Relocation::new(relocation, &anchors)));
+        self.blocks[id.index()].is_portable = self.relocations.len() - first == relocations.len();
+        debug_assert!({
+            let mut code = self.code(id).1.to_vec();
+            self.relocations_of(id).iter().all(|it| it.apply(&anchors, &mut code).is_some()) && code == self.code(id).1
+        });
+    }
+
+    /// Does what a relocation asks of the cache itself, if anything.
+    fn provide(&mut self, id: BlockId, form: Form, site: Offset, address: u64) {
+        match form {
+            Form::Page => self.depend(id, GuestAddress(address)),
+            Form::Literal => {
+                let literal = Self::carve(&mut self.memory, &mut self.literals, 8);
+                self.memory.write(literal, &address.to_le_bytes());
+                self.aim(site, literal);
+            }
+            _ => {}
         }
+    }
+
+    /// Adds an exit, which is then still to be connected or unlinked.
+    fn add_exit(&mut self, owner: BlockId, site: Offset, target: GuestAddress, action: Action) -> ExitId {
+        self.exits.push(Exit { target, site, stub: 0, owner, action });
+        self.stubs_owed += 1;
+        ExitId(self.exits.len() as u32 - 1)
+    }
+
+    fn add_door(&mut self, block: BlockId, pc_offset: i32, kind: Option<EntryKind>, disarm: Option<Patch>) {
+        let Patch { site, bytes: patch_bytes, length: patch_length } = disarm.unwrap_or(Patch::new(0, &[]));
+        let patch_site = self.block(block).code.start + site;
+        self.doors.push(block.index(), Door { pc_offset, kind, patch_length, patch_site, patch_bytes });
     }
 
     /// Opens a way into `block`, in place of any other for the same address and kind.
     pub fn add_entry(&mut self, block: BlockId, new: &DraftEntry) -> Entry {
         let Block { pc, code: Range { start, .. }, .. } = *self.block(block);
-        let (check, disarmed) = new.disarm.map_or((0, 0), |(check, disarmed)| (start + check, disarmed));
-        self.doors.push(block.index(), Door { pc_offset: (new.pc - pc) as i32, kind: new.kind, check, disarmed });
+        self.add_door(block, (new.pc - pc) as i32, Some(new.kind), new.disarm);
         let entry = Entry::new(block, new.kind, start + new.prologue, start + new.body);
         self.lookup.insert(new.pc, entry);
         if let Some(table) = new.kind.table() {
@@ -400,7 +505,7 @@ impl Cache {
 
     /// Makes an exit go straight to `entry`.
     pub fn link(&mut self, id: ExitId, entry: Entry) {
-        self.connect(id, entry);
+        self.connect(id, entry.block(), entry.prologue());
         self.record(|cache| {
             let (Exit { target, site, owner, .. }, destination) = (cache.exit(id), cache.address(entry.prologue()));
             Event::Linked(Link { from: cache.block(owner).pc, site: cache.address(site), target, destination })
@@ -414,9 +519,9 @@ impl Cache {
         }
     }
 
-    fn connect(&mut self, id: ExitId, entry: Entry) {
-        self.aim(self.exit(id).site, entry.prologue());
-        self.incoming.push(entry.block().index(), id);
+    fn connect(&mut self, id: ExitId, block: BlockId, prologue: Offset) {
+        self.aim(self.exit(id).site, prologue);
+        self.incoming.push(block.index(), id);
         self.stats.links += 1;
     }
 

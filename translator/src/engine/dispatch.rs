@@ -214,7 +214,8 @@ impl<M: GuestCode> Shared<M> {
         if let Some(code) = resume {
             return Ok(code);
         }
-        let entry = match self.cache.lookup(pc, kind).or_else(|| self.open_within(pc, kind)) {
+        let known = self.cache.lookup(pc, kind).or_else(|| self.restore(pc, kind));
+        let entry = match known.or_else(|| self.open_within(pc, kind)) {
             Some(entry) => entry,
             None => self.translate(pc, kind)?,
         };
@@ -222,6 +223,21 @@ impl<M: GuestCode> Shared<M> {
             self.cache.link(exit, entry);
         }
         Ok(self.cache.address(entry.body()))
+    }
+
+    /// Takes in what earlier runs have translated of the page of `pc`.
+    fn restore(&mut self, pc: GuestAddress, kind: EntryKind) -> Option<Entry> {
+        let started = self.config.time_translation.then(Instant::now);
+        let restored = self.with_shelves(|shelves, context| shelves.restore(pc, context))?;
+        self.cache.stats.translating += started.map(|started| started.elapsed()).unwrap_or_default();
+        restored.and_then(|()| self.cache.lookup(pc, kind))
+    }
+
+    /// Notes that the draft is about to be committed, and returns whether it can be saved.
+    fn note_draft(&mut self) -> bool {
+        let Self { memory, draft, shelves: Some(shelves), .. } = self else { return false };
+        let image = memory.image_at(draft.guest.start).filter(|image| draft.moves_with(&image.range));
+        image.is_some_and(|image| shelves.note(&image, (draft.guest.start, draft.code.offset()), draft.pages(), memory))
     }
 
     /// Opens an entry in the middle of a block that already has the instruction at `pc`.
@@ -234,6 +250,10 @@ impl<M: GuestCode> Shared<M> {
             let guest_offset = (pc - self.cache.block(id).pc) as u32;
             Some((id, self.engine.entry_within(self.cache.map(id), guest_offset)?))
         })?;
+        let start = self.cache.block(block).pc;
+        if let (Some(shelves), Some(image)) = (&mut self.shelves, self.memory.image_at(start)) {
+            shelves.note(&image, (start, size_of::<DraftEntry>() as u32), std::iter::empty(), &mut self.memory);
+        }
         Some(self.cache.add_entry(block, &DraftEntry { pc, kind, prologue: body, body, disarm: None }))
     }
 
@@ -286,11 +306,14 @@ impl<M: GuestCode> Shared<M> {
     ) -> Result<Entry, NoBlock> {
         let blocks = self.cache.next_block().index();
         if blocks >= self.allowed_blocks && self.memory.has_room() {
-            self.allowed_blocks += super::BLOCKS_PER_ALLOWANCE;
+            self.allowed_blocks = blocks + super::BLOCKS_PER_ALLOWANCE;
         }
         let has_room = blocks < self.allowed_blocks && !self.cache.is_mostly_dead();
-        let Some(block) = has_room.then(|| self.cache.commit(&mut self.draft)).flatten() else {
+        let is_portable = self.note_draft();
+        let Some(block) = has_room.then(|| self.cache.commit(&mut self.draft, is_portable)).flatten() else {
             log::debug!("the code cache is full");
+            // Whole pages would fill it again with more than the guest needs.
+            self.shelves = None;
             self.draft.code.finish();
             self.flushing = true;
             self.epoch.fetch_add(1, Ordering::SeqCst);
@@ -370,10 +393,12 @@ impl<M: GuestCode> Shared<M> {
 
     fn depart_by_exit(&mut self, id: ExitId, vcpu: &mut Vcpu, stepping: bool) -> Result<Arrival, Stop> {
         let exit = self.cache.exit(id);
-        if !matches!(exit.action, Action::Assist(_)) {
-            vcpu.cpu.pc = exit.target;
+        match exit.action {
+            Action::Assist(_) => {}
+            Action::Bind(offset) => vcpu.cpu.pc = self.cache.block(exit.owner).pc + offset.into(),
+            _ => vcpu.cpu.pc = exit.target,
         }
-        if matches!(exit.action, Action::Trap(_) | Action::Stale) {
+        if matches!(exit.action, Action::Trap(_) | Action::Stale | Action::Bind(_)) {
             let placed = self.engine.progress_at(self.cache.site(id));
             // Bytecode finds that it is stale before it begins a run.
             if placed.is_some() || exit.action == Action::Stale {
@@ -400,6 +425,12 @@ impl<M: GuestCode> Shared<M> {
                 self.cache.invalidate_block(exit.owner, Cause::CodeChanged);
                 self.cache.invalidate(exit.target..exit.target + 1, Cause::CodeChanged);
             }
+            Action::Bind(_) => match self.memory.constant_pointer(exit.target) {
+                Some(target) if self.cache.is_live(exit.owner) => {
+                    return Ok(Arrival { resume: Some(self.cache.bind(id, target)), ..Arrival::by(EntryKind::Jump) });
+                }
+                _ => self.cache.invalidate_block(exit.owner, Cause::CodeChanged),
+            },
             Action::Hot => {
                 vcpu.check_budget = CHECK_BUDGET;
                 if self.memory.stabilize(exit.target.page()) {

@@ -6,6 +6,7 @@ pub mod event;
 mod front;
 mod masked;
 mod report;
+pub mod store;
 pub(crate) mod vcpu;
 
 use std::io;
@@ -21,6 +22,7 @@ use smallvec::SmallVec;
 pub use vcpu::Vcpu;
 
 use self::event::{Cause, Event, Route};
+use self::store::{Context, Image, Shelves, Store};
 use crate::bytecode::Block;
 use crate::cache::{BlockId, Cache, Draft, EntryKind, Layout, Medium};
 use crate::guest::Guest;
@@ -43,6 +45,11 @@ pub trait GuestCode {
 
     /// The aligned pointer at `address`, if the owner will call [`Locked::invalidate`] on its page before it changes.
     fn constant_pointer(&self, _address: GuestAddress) -> Option<GuestAddress> {
+        None
+    }
+
+    /// The image that `address` is in, if its translations are to be [stored](Locked::use_store).
+    fn image_at(&self, _address: GuestAddress) -> Option<Image> {
         None
     }
 
@@ -221,6 +228,9 @@ pub(crate) trait Engine: Send {
         false
     }
 
+    /// Is told of a block that an earlier run translated, before that can run.
+    fn adopt_block(&self, _block: BlockId, _cache: &Cache) {}
+
     /// The code offset at which a jump can enter a block to run the instruction `guest_offset` bytes into it.
     fn entry_within(&self, _map: &[u32], _guest_offset: u32) -> Option<u32> {
         None
@@ -341,6 +351,16 @@ struct Shared<M> {
     is_confined: bool,
     /// See [`Locked::set_precise_faults`].
     precise: bool,
+    shelves: Option<Shelves>,
+}
+
+impl<M: GuestCode> Shared<M> {
+    /// Runs `action` if translations are being stored.
+    fn with_shelves<T>(&mut self, action: impl FnOnce(&mut Shelves, &mut Context<'_>) -> T) -> Option<T> {
+        let Self { memory, cache, engine, config, precise, threads, shelves, .. } = self;
+        let (engine, is_alone) = (&**engine, threads.len() <= 1);
+        Some(action(shelves.as_mut()?, &mut Context { memory, cache, engine, config, precise: *precise, is_alone }))
+    }
 }
 
 /// Points at [`Vcpu::inside`] of an attached processor.
@@ -398,6 +418,7 @@ impl<M: GuestCode> Translator<M> {
             epoch: Arc::default(),
             precise: true,
             is_confined,
+            shelves: None,
         };
         Ok(Self { shared: Mutex::new(shared), landmarks, layout })
     }
@@ -433,6 +454,7 @@ impl<M: GuestCode> Locked<'_, M> {
 
     /// Drops the translations of every page that `range` touches.
     pub fn invalidate(&mut self, range: Range<GuestAddress>) {
+        self.0.with_shelves(|shelves, _| shelves.forget(&range));
         self.0.cache.invalidate(range, Cause::CodeChanged);
         self.0.report_changes();
     }
@@ -440,7 +462,7 @@ impl<M: GuestCode> Locked<'_, M> {
     /// Says whether anything can see the guest's condition flags at a fault, as is assumed at first. If nothing can,
     /// the bytecode engines leave out flags that the guest overwrites unread.
     pub fn set_precise_faults(&mut self, precise: bool) {
-        if !std::mem::replace(&mut self.0.precise, precise) && precise && self.0.config.engine != EngineKind::Mirror {
+        if std::mem::replace(&mut self.0.precise, precise) != precise && self.0.config.engine != EngineKind::Mirror {
             self.retranslate();
         }
     }
@@ -453,8 +475,34 @@ impl<M: GuestCode> Locked<'_, M> {
 
     /// Drops every translation, so that every thread soon comes back to the dispatcher.
     pub fn retranslate(&mut self) {
+        self.0.with_shelves(|shelves, context| {
+            shelves.put_aside(context);
+            shelves.clear();
+        });
         self.0.cache.invalidate_all(Cause::Reconfigured);
         self.0.report_changes();
+    }
+
+    /// Takes translations of [images](GuestCode::image_at) from `store` from now on, where it has them. `build` must tell
+    /// this build of the translator from every other. It does nothing for the interpreter or a sandbox, or if blocks are
+    /// reported, and the guest must have no probes.
+    pub fn use_store(&mut self, store: Box<dyn Store>, build: &[u8]) {
+        if self.0.cache.is_executable() && !self.0.is_confined && !self.0.config.report_blocks {
+            self.0.shelves = Some(Shelves::new(store, build));
+        }
+    }
+
+    /// Leaves the store alone from now on.
+    pub fn close_store(&mut self) {
+        self.0.shelves = None;
+    }
+
+    /// Adds to the store what has been translated, as far as that is worth the time.
+    pub fn save(&mut self) {
+        self.0.with_shelves(|shelves, context| {
+            shelves.put_aside(context);
+            shelves.save(context.is_alone);
+        });
     }
 
     /// The counts so far.
@@ -494,8 +542,10 @@ impl<M: GuestCode> Locked<'_, M> {
         self.0.threads.retain(|flag| *flag != InsideFlag(&vcpu.inside));
     }
 
-    /// Forgets every processor but `vcpu`, as the child of a fork must.
-    pub fn detach_others(&mut self, vcpu: &Vcpu) {
+    /// Makes this the translator of a fork's child, whose only processor is `vcpu`.
+    pub fn after_fork(&mut self, vcpu: &Vcpu) {
+        self.0.with_shelves(|shelves, _| shelves.leave_to_parent());
+        self.0.cache.stats = Stats::default();
         self.0.threads.retain(|flag| *flag == InsideFlag(&vcpu.inside));
     }
 }

@@ -14,6 +14,8 @@ use crate::cache::{Action, BlockId, EntryKind};
 pub struct Stats {
     /// Blocks translated.
     pub blocks: u64,
+    /// How many of those an earlier run translated.
+    pub restored: u64,
     /// Guest bytes that they were made from.
     pub guest_bytes: u64,
     /// Host bytes that they became, without exit stubs.
@@ -88,12 +90,12 @@ impl<M: GuestCode> Shared<M> {
             let exits = routes.map(|route| Exit { route, site: None }).collect();
             parts.push(Part { address: guest.start, bytes, ops, host: host.start as usize..host.end as usize, exits });
         }
-        for (exit, site, destination) in self.cache.newest_exits(id) {
+        for (exit, site, destination) in self.cache.describe_exits(id) {
             let route = match exit.action {
                 Action::Link(_) => Route::Direct { target: exit.target, destination },
                 Action::Trap(_) if !bytecode.is_empty() => continue,
                 Action::Trap(trap) => Route::Trap(trap),
-                Action::Stale | Action::Hot => Route::Recheck,
+                Action::Stale | Action::Hot | Action::Bind(_) => Route::Recheck,
                 Action::Assist(_) => Route::Dispatcher,
                 Action::LogFull | Action::Mark => continue,
             };

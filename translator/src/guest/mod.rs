@@ -5,7 +5,7 @@ pub mod aarch64;
 mod tests;
 pub mod x86;
 
-use crate::bytecode::{Block, Builder, Class, Effects, FloatRules};
+use crate::bytecode::{Block, Builder, Class, Effects, FloatRules, Placement};
 use crate::instrument::Probes;
 use crate::{Cpu, GuestAddress, Trap};
 
@@ -93,19 +93,21 @@ pub fn lift_block(
     limits: Limits,
     block: &mut Block,
 ) -> Result<(), Truncated> {
-    lift_probed(guest, bytes, start, limits, &mut |_| Probes::NONE, block)
+    lift_probed(guest, bytes, (start, Placement::Fixed), limits, &mut |_| Probes::NONE, block)
 }
 
 /// As [`lift_block`], and ends the block where the `probes` of its instructions need that.
 pub(crate) fn lift_probed(
     guest: &dyn Guest,
     bytes: &[u8],
-    start: GuestAddress,
+    (start, placement): (GuestAddress, Placement),
     limits: Limits,
     probes: &mut dyn FnMut(GuestAddress) -> Probes,
     block: &mut Block,
 ) -> Result<(), Truncated> {
-    guest.lift(Lifting { bytes, start, limits, probes, builder: Builder::new(block, start, guest.float_rules()) })?;
+    let builder = Builder::new(block, start, guest.float_rules());
+    builder.place(placement);
+    guest.lift(Lifting { bytes, start, limits, probes, builder })?;
     debug_assert_eq!(block.verify(), Ok(()), "in\n{}", block.display(Some(guest)));
     Ok(())
 }

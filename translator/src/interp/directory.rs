@@ -19,8 +19,8 @@ impl Header {
     }
 
     /// The patch that turns probes away from a header at `offset`. No address that probes its slot is the new one.
-    pub fn disarm(offset: u32, pc: GuestAddress) -> (u32, u32) {
-        (offset + offset_of!(Cell, immediate) as u32, pc.0 as u32 ^ 1)
+    pub fn disarm(offset: u32, pc: GuestAddress) -> crate::cache::Patch {
+        crate::cache::Patch::new(offset + offset_of!(Cell, immediate) as u32, &[pc.0 as u8 ^ 1])
     }
 
     /// # Safety

@@ -140,7 +140,7 @@ impl Graph {
         let (sides, finishes) =
             (vertex.arcs.len() as f32, if vertex.arcs.is_empty() { counts.runs } else { counts.finishes });
         vertex.arcs.iter_mut().for_each(|arc| arc.count = (counts.runs - finishes) / sides);
-        let link = |operand: usize| vertex.block.int_constant(last.operands[operand]).map(GuestAddress);
+        let link = |operand: usize| vertex.block.present_address(last.operands[operand]);
         let next = match last.opcode {
             Opcode::Jump => last.target(),
             Opcode::Call => link(0),

@@ -1,7 +1,6 @@
 //! Puts a function of one short block in place of a call to it. Position-independent i386 code calls such a thunk in
 //! nearly every function, to learn its own address; the addresses of its data then become constants too.
 
-use crate::GuestAddress;
 use crate::bytecode::{Block, Builder, Int, Opcode, Value};
 use crate::opt::Optimizer;
 
@@ -16,8 +15,8 @@ impl Inliner {
     /// Makes `caller`, which ends in a call to `callee`, do that block's work itself and then jump to where it would
     /// return. Nothing changes unless the optimizer can tell that this is just after the call.
     pub fn take_in_callee(&mut self, caller: &mut Block, callee: &Block, optimizer: &mut Optimizer) {
-        let link = caller.ops.last().and_then(|call| caller.int_constant(call.operands[0]));
-        let Some(link) = link.map(GuestAddress) else { return };
+        let link = caller.ops.last().and_then(|call| caller.present_address(call.operands[0]));
+        let Some(link) = link else { return };
         self.join(caller, callee, |builder, target| builder.jump_indirect(target));
         optimizer.simplify(&mut self.joined);
         if self.joined.ops.last().is_some_and(|last| last.opcode == Opcode::Jump && last.target() == Some(link)) {

@@ -161,6 +161,10 @@ impl Engine for Jit {
         is_built && self.region.emit(&mut self.backend, draft).is_ok()
     }
 
+    fn adopt_block(&self, block: BlockId, cache: &Cache) {
+        self.profile.restart(cache, block);
+    }
+
     fn recover(&self, pc: GuestAddress, map: &[u32], offset: u32, vcpu: &mut Vcpu) -> Recovered {
         self.backend.recover(pc, &map[1..], offset, vcpu).map_or(Recovered::Exact, Recovered::Raised)
     }

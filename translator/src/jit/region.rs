@@ -140,7 +140,8 @@ impl Region {
         backend.translate(&unit, draft)?;
         let head = &self.graph.vertices()[0].block;
         draft.guest = head.start..head.start + (head.end - head.start).max(1);
-        draft.pages.extend(&self.pages);
+        let own = draft.own_pages();
+        self.pages.iter().filter(|&&page| !own.clone().any(|it| it == page)).for_each(|&page| draft.depend_on(page));
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use super::operand::Rewriter;
 use super::probes::{OF_RUNS, Placed, Run};
 use super::routines::Routines;
 use super::scan::{Class, Decoded, Offsets, Scan};
-use crate::cache::{Action, Draft, DraftEntry, DraftExit, EntryKind};
+use crate::cache::{Action, Anchor, Draft, DraftEntry, DraftExit, EntryKind, Form, Patch};
 use crate::engine::Source;
 use crate::engine::vcpu::offsets;
 use crate::guest::x86::state::GS_BASE;
@@ -136,7 +136,7 @@ impl<'a> Emitter<'a> {
         instructions
     }
 
-    fn guest_offset(&self) -> u32 {
+    pub fn guest_offset(&self) -> u32 {
         (self.pc - self.source.pc) as u32
     }
 
@@ -183,7 +183,7 @@ impl<'a> Emitter<'a> {
     }
 
     /// Opens a way in whose prologue started at `prologue` and ends here.
-    pub fn entry(&mut self, kind: EntryKind, prologue: u32, disarm: Option<(u32, u32)>) {
+    pub fn entry(&mut self, kind: EntryKind, prologue: u32, disarm: Option<Patch>) {
         self.draft.entries.push(DraftEntry { pc: self.pc, kind, prologue, body: self.draft.code.offset(), disarm });
     }
 
@@ -257,11 +257,12 @@ impl<'a> Emitter<'a> {
             }
             Class::SystemCall => {
                 let next = decoded.next_pc().0;
-                emit!(self.draft.code
-                    ; gs mov DWORD [offsets::PC], next as i32
-                    ; gs mov DWORD [offsets::PC + 4], (next >> 32) as i32
-                );
+                for (half, form) in [(0, Form::LowHalf), (1, Form::HighHalf)] {
+                    emit!(self.draft.code; gs mov DWORD [offsets::PC + half * 4], (next >> (half * 32)) as i32);
+                    self.draft.relocate(4, form, Anchor::Guest, next);
+                }
                 self.draft.code.branch(Branch::Jump, self.routines.system_call);
+                self.draft.relocate(4, Form::Relative, Anchor::Cache, self.routines.system_call.0);
             }
             Class::Cpuid => {
                 self.note_sequence(decoded.next_pc());

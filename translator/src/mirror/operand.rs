@@ -8,7 +8,7 @@ use super::block::Emitter;
 use super::marks::{MOVED, Shape};
 use super::scan::Decoded;
 use crate::Trap;
-use crate::cache::Action;
+use crate::cache::{Action, Anchor, Form};
 use crate::engine::vcpu::offsets;
 use crate::guest::x86::state::{GS_BASE, RAX, RDX};
 use crate::host::x64::{Branch, emit};
@@ -106,12 +106,14 @@ impl Emitter<'_> {
             return code.bytes(bytes);
         }
         let target = instruction.ip_rel_memory_address();
+        self.draft.is_tied_down |= instruction.memory_base() != Register::RIP;
         let (head, tail) = (&bytes[..*relative_at as usize], &bytes[*relative_at as usize + 4..]);
         let near = code.displacement(bytes.len(), target).filter(|_| instruction.memory_base() == Register::RIP);
         if let Some(displacement) = near {
             code.bytes(head);
             code.bytes(&displacement.to_le_bytes());
             code.bytes(tail);
+            self.draft.relocate(4 + tail.len(), Form::Relative, Anchor::Guest, target.wrapping_sub(tail.len() as u64));
         } else if let Ok(absolute) = i32::try_from(target)
             && let [opcode @ .., mod_rm] = head
             && bytes.len() < MAX_LENGTH
@@ -122,13 +124,20 @@ impl Emitter<'_> {
             code.bytes(&[mod_rm & !7 | 4, 0x25]);
             code.bytes(&absolute.to_le_bytes());
             code.bytes(tail);
+            self.draft.relocate(4 + tail.len(), Form::Signed, Anchor::Guest, target);
         } else if instruction.code() == Code::Lea_r64_m {
-            emit!(code; mov Rq(number(instruction.op0_register())), QWORD target as i64);
+            self.load_address(instruction.op0_register(), target);
         } else {
             let [base] = self.borrow(instruction);
-            emit!(self.draft.code; mov Rq(number(base)), QWORD target as i64);
+            self.load_address(base, target);
             self.encode_with_operand(*instruction, base, Register::None);
         }
+    }
+
+    /// Loads the address of a RIP-relative operand.
+    fn load_address(&mut self, register: Register, address: u64) {
+        emit!(self.draft.code; mov Rq(number(register)), QWORD address as i64);
+        self.draft.relocate(8, Form::Whole, Anchor::Guest, address);
     }
 
     /// Saves registers that `instruction` does not use.
@@ -158,6 +167,7 @@ impl Emitter<'_> {
             );
             self.encode(&Instruction::with2(Code::Lea_r64_m, offset, operand).expect("`lea` takes these operands"));
         } else {
+            self.draft.is_tied_down |= decoded.relative_at != 0;
             emit!(self.draft.code; mov Rq(number(offset)), QWORD instruction.memory_displacement64() as i64);
         }
     }

@@ -64,13 +64,9 @@ impl Routines {
         if self.fast_loop { &[0xe2, 3, 0x0f, 0x1f, 0x84, 0xe9] } else { &[0xe3, 5, 0xe9] }
     }
 
-    /// The first four bytes of a guard that never passes. They differ in one byte, so any alignment is atomic.
-    pub fn disarmed_guard(&self, first_displacement_byte: u8) -> u32 {
-        u32::from_le_bytes(if self.fast_loop {
-            [0xeb, 3, 0x0f, 0x1f]
-        } else {
-            [0xe3, 0, 0xe9, first_displacement_byte]
-        })
+    /// The first bytes of a guard that never passes. They differ in one byte, so any alignment is atomic.
+    pub fn disarmed_guard(&self) -> &'static [u8] {
+        if self.fast_loop { &[0xeb] } else { &[0xe3, 0] }
     }
 }
 

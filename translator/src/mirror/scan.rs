@@ -243,6 +243,11 @@ pub(super) fn scan<'a>(
             decoded.restrict(model, arena);
         }
         match decoded.class {
+            // Blocks are saved by the page that they start on, so only there can a second copy of a call be avoided.
+            Class::Call | Class::IndirectCall if decoded.pc().page() != source.pc.page() => {
+                instructions.pop();
+                break;
+            }
             Class::Call | Class::IndirectCall => {
                 let must_translate = source.volatile || is_first && matches!(kind, EntryKind::Jump | EntryKind::Step);
                 let other = block_with_landing(cache, decoded).filter(|&other| Some(other) != replaces);

@@ -12,10 +12,10 @@ use super::block::Emitter;
 use super::marks::{Saved, Shape};
 use super::scan::{Class, Decoded};
 use crate::GuestAddress;
-use crate::cache::{Action, DraftExit, EntryKind};
+use crate::cache::{Action, Anchor, DraftExit, EntryKind, Form, Patch};
 use crate::engine::vcpu::offsets;
 use crate::guest::x86::state::{RAX, RCX};
-use crate::host::x64::{Branch, emit};
+use crate::host::x64::{Assembler, Branch, emit};
 
 const RAX_AND_RCX: Saved = 1 << RAX | 1 << RCX;
 
@@ -37,10 +37,14 @@ impl Emitter<'_> {
                 let is_switch = kind == EntryKind::Switch;
                 self.saved = if is_switch { 1 << RCX } else { RAX_AND_RCX };
                 self.mark(if is_switch { Shape::Aimed } else { Shape::AimedPushed });
-                let minus_pc = self.routines.guard_bias().wrapping_sub(self.pc.0) as i64;
-                match i32::try_from(minus_pc) {
-                    Ok(minus_pc) => emit!(self.draft.code; lea rcx, [rax + minus_pc]),
-                    Err(_) => emit!(self.draft.code; mov rcx, QWORD minus_pc; lea rcx, [rcx + rax]),
+                let biased = self.pc.0.wrapping_sub(self.routines.guard_bias());
+                if let Ok(negated) = i32::try_from(biased.wrapping_neg() as i64) {
+                    emit!(self.draft.code; lea rcx, [DWORD rax + negated]);
+                    self.draft.relocate(4, Form::SignedNegated, Anchor::Guest, biased);
+                } else {
+                    emit!(self.draft.code; mov rcx, QWORD biased.wrapping_neg() as i64);
+                    self.draft.relocate(8, Form::Negated, Anchor::Guest, biased);
+                    emit!(self.draft.code; lea rcx, [rcx + rax]);
                 }
                 let disarm = self.guard_landing(kind);
                 // Once `rax` is back, only this mark knows the target.
@@ -67,30 +71,36 @@ impl Emitter<'_> {
     }
 
     /// Sends a wrong arrival to the look-up routine, and returns the patch that sends every arrival there.
-    fn guard_landing(&mut self, kind: EntryKind) -> (u32, u32) {
+    fn guard_landing(&mut self, kind: EntryKind) -> Patch {
         let code = &mut self.draft.code;
         let start = code.offset();
         code.bytes(self.routines.guard_code());
         let miss = self.routines.gates.misses[kind.table().expect("landings are of probed kinds")];
         let displacement = code.displacement(4, miss.0).expect("the cache is smaller than 2 GiB").to_le_bytes();
         code.bytes(&displacement);
-        (start, self.routines.disarmed_guard(displacement[0]))
+        self.draft.relocate(4, Form::Relative, Anchor::Cache, miss.0);
+        Patch::new(start, self.routines.disarmed_guard())
     }
 
     /// Leaves in `rcx` an index that, times eight, addresses the slot of `kind`'s table. `cx` is still to be set.
     fn probe_table(&mut self, kind: EntryKind) {
         let table = self.routines.layout.probes[kind.table().expect("only probed kinds have a table")];
         emit!(self.draft.code; mov rcx, QWORD (table.0 / 8) as i64);
+        self.draft.relocate(8, Form::Eighth, Anchor::Cache, table.0);
     }
 
     fn push_return_address(&mut self, call: &Decoded<'_>) {
-        match i32::try_from(call.next_pc().0) {
-            Ok(address) => emit!(self.draft.code; push DWORD address),
+        let form = match i32::try_from(call.next_pc().0) {
+            Ok(address) => {
+                emit!(self.draft.code; push DWORD address);
+                Form::Signed
+            }
             Err(_) => {
                 self.draft.code.bytes(&[0xff, 0x35, 0, 0, 0, 0]); // push [rip + literal]
-                self.draft.literals.push((self.draft.code.offset() - 4, call.next_pc().0));
+                Form::Literal
             }
-        }
+        };
+        self.draft.relocate(4, form, Anchor::Guest, call.next_pc().0);
     }
 
     pub fn call(&mut self, call: &Decoded<'_>, target: GuestAddress) {
@@ -122,10 +132,13 @@ impl Emitter<'_> {
         let start = self.draft.code.offset();
         self.mark(Shape::Returned);
         let minus_high = self.routines.guard_bias().wrapping_sub(self.pc.0 >> 16) as i64;
-        match i32::try_from(minus_high) {
-            Ok(minus_high) => emit!(self.draft.code; lea rcx, [rcx + minus_high]),
+        if let Ok(minus_high) = i32::try_from(minus_high) {
+            emit!(self.draft.code; lea rcx, [DWORD rcx + minus_high]);
+            let biased = self.pc.0.wrapping_sub(self.routines.guard_bias() << 16);
+            self.draft.relocate(4, Form::UpperNegated, Anchor::Guest, biased);
+        } else {
             // Only five-level paging has such addresses. A return to one always takes the look-up routine.
-            Err(_) => emit!(self.draft.code; mov ecx, 2),
+            emit!(self.draft.code; mov ecx, 2);
         }
         let disarm = self.guard_landing(EntryKind::Return);
         emit!(self.draft.code; pop rcx);
@@ -148,18 +161,16 @@ impl Emitter<'_> {
         let slot = GuestAddress(decoded.instruction.ip_rel_memory_address());
         let has_base = matches!(decoded.instruction.segment_prefix(), Register::FS | Register::GS);
         let is_fixed = decoded.relative_at != 0 && !has_base && slot.0.is_multiple_of(8) && !self.step;
-        let Some(target) = is_fixed.then(|| self.source.memory.constant_pointer(slot)).flatten() else { return false };
-        if !self.draft.pages.contains(&slot.page()) {
-            self.draft.pages.push(slot.page());
-        }
+        let target = is_fixed.then(|| self.source.memory.constant_pointer(slot)).flatten();
+        let Some(target) = target.filter(|&target| target != decoded.next_pc()) else { return false };
         // A thread may be in this block when another changes the pointer. Invalidation turns this `nop` into an exit.
-        let code = &mut self.draft.code;
+        let (action, code) = (Action::Bind(self.guest_offset() as u16), &mut self.draft.code);
         code.nops(code.patch_padding(0));
-        self.draft.pads.push((code.offset(), u32::from_le_bytes([0x2e, 0x2e, 0x2e, 0xe9])));
-        code.bytes(&[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0]);
-        self.draft.exits.push(DraftExit { site: code.offset() - 4, target: self.pc, action: Action::Stale });
+        self.draft.pads.push(Patch::new(code.offset(), &Assembler::UNBOUND.to_le_bytes()));
+        code.bytes(&u64::from(Assembler::BOUND).to_le_bytes());
+        self.draft.exits.push(DraftExit { site: code.offset() - 4, target: slot, action });
         match decoded.class {
-            Class::IndirectJump => self.jump(Branch::Jump, target),
+            Class::IndirectJump => self.exit(Branch::Jump, target, Action::Link(EntryKind::Jump)),
             _ => self.call(decoded, target),
         }
         true

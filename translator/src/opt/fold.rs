@@ -3,7 +3,7 @@
 use super::rewrite::Rewriter;
 use crate::bytecode::Opcode::*;
 use crate::bytecode::meaning::evaluate;
-use crate::bytecode::{Class, Effects, Op, Type, Value};
+use crate::bytecode::{Class, Effects, Op, Placement, Type, Value};
 
 #[inline]
 pub(super) fn rewrite(rewriter: &mut Rewriter<'_>, op: &mut Op) -> Option<Value> {
@@ -18,6 +18,7 @@ pub(super) fn rewrite(rewriter: &mut Rewriter<'_>, op: &mut Op) -> Option<Value>
     }
     if matches!(op.opcode, Add | Mul | And | Or | Xor | VectorAnd | VectorOr | VectorXor)
         && op.operands[0].is_constant()
+        && rewriter.block.constant(op.operands[1]).is_none()
     {
         op.operands.swap(0, 1);
     }
@@ -31,8 +32,8 @@ pub(super) fn rewrite(rewriter: &mut Rewriter<'_>, op: &mut Op) -> Option<Value>
 fn compute(rewriter: &mut Rewriter<'_>, op: &Op) -> Option<Value> {
     let block = &mut *rewriter.block;
     let class = op.opcode.row().result.filter(|_| !op.effects().any(Effects::FLOAT))?;
-    let operands = op.operands.map(|operand| block.constant(operand).unwrap_or(0));
-    let bits = evaluate(op, operands, block.float_rules, &mut 0).ok()?;
+    let [a, b, c] = op.operands.map(|operand| block.constant(operand));
+    let bits = evaluate(op, [a?, b?, c?], block.float_rules, &mut 0).ok()?;
     Some(block.intern(class, bits))
 }
 
@@ -84,6 +85,7 @@ fn int_identity(rewriter: &mut Rewriter<'_>, op: &mut Op) -> Option<Value> {
         (Mul, Some(factor)) if factor.is_power_of_two() => {
             return Some(rewriter.with_constant(ShiftLeft, ty, a, factor.ilog2().into()));
         }
+        (Add | Sub, Some(distance)) if a.is_movable() => return move_address(rewriter, op, distance),
         (Add | Sub | And | Or | Xor, Some(outer)) => return merge_constants(rewriter, op, outer),
         (Select, _) if b == c => b,
         (Select, _) => {
@@ -107,6 +109,14 @@ fn int_identity(rewriter: &mut Rewriter<'_>, op: &mut Op) -> Option<Value> {
         _ => return None,
     };
     Some(rewriter.zero_extend(ty, same))
+}
+
+/// A movable address plus or minus a constant is another, unless it could wrap around.
+fn move_address(rewriter: &mut Rewriter<'_>, op: &Op, distance: u64) -> Option<Value> {
+    let distance = op.ty.signed(if op.opcode == Sub { distance.wrapping_neg() } else { distance });
+    let address = rewriter.block.present_address(op.operands[0])? + i32::try_from(distance).ok()? as u64;
+    let moved = rewriter.block.intern_address(address);
+    (op.ty == Type::I64 || op.ty == Type::I32 && moved.is_movable_and_low()).then_some(moved)
 }
 
 /// Makes one op of two in a row that each have a constant.
@@ -171,11 +181,15 @@ fn control(rewriter: &mut Rewriter<'_>, op: &mut Op) -> Option<Value> {
         return unmask(rewriter, op);
     }
     let [a, b, _] = op.operands;
-    let first = rewriter.constant(a)?;
+    let first = rewriter.block.present_address(a)?.0;
+    // The target of a direct exit moves with the code.
+    let can_be_direct = a.is_movable() || rewriter.block.placement == Placement::Fixed;
     match op.opcode {
-        TrapIf if first == 0 => return Some(a),
-        JumpIndirect => *op = Op { immediate: first, ..Op::new(Jump) },
-        CallIndirect => *op = Op { immediate: first, operands: [b, Value::ZERO, Value::ZERO], ..Op::new(Call) },
+        TrapIf if a == Value::ZERO => return Some(a),
+        JumpIndirect if can_be_direct => *op = Op { immediate: first, ..Op::new(Jump) },
+        CallIndirect if can_be_direct => {
+            *op = Op { immediate: first, operands: [b, Value::ZERO, Value::ZERO], ..Op::new(Call) }
+        }
         ExitIfCompare if b.is_constant() => match compute(rewriter, &Op { opcode: Compare, ..*op })? {
             Value::ZERO => return Some(a),
             _ => *op = Op { immediate: op.immediate, ..Op::new(Jump) },

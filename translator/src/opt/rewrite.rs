@@ -123,7 +123,8 @@ impl Rewriter<'_> {
     fn width_within(&self, value: Value, depth: u32) -> u32 {
         use Opcode::*;
         let Some(op) = self.block.definition(value) else {
-            return self.block.constant(value).map_or(128, |bits| 128 - bits.leading_zeros());
+            let of_address = if value.is_movable_and_low() { 32 } else { 64 };
+            return self.block.constant(value).map_or(of_address, |bits| 128 - bits.leading_zeros());
         };
         let of = |operand: usize| if depth == 0 { 128 } else { self.width_within(op.operands[operand], depth - 1) };
         let bits = op.ty.bits();

@@ -158,6 +158,7 @@ impl Library<'_> {
             start
         };
         memory.set_protection(pages(start, PAGE_SIZE), PROT_EXEC);
+        memory.add_image(pages(start, PAGE_SIZE), false);
         memory.vdso = Some(start);
         Ok(start)
     }

@@ -85,6 +85,7 @@ impl Abi for X86_64 {
                 (*((start + header.e_phoff) as *const libc::Elf64_Phdr)).p_memsz
             };
             memory.set_protection(pages(start, size), libc::PROT_EXEC);
+            memory.add_image(pages(start, size), false);
         }
         Ok(())
     }

@@ -106,6 +106,14 @@ impl Thread {
         change_host_mask(SIG_SETMASK, u64::MAX);
     }
 
+    /// Runs `action` while no signal can arrive.
+    pub fn with_every_signal_blocked<T>(action: impl FnOnce() -> T) -> T {
+        let mask = change_host_mask(SIG_SETMASK, u64::MAX);
+        let result = action();
+        change_host_mask(SIG_SETMASK, mask);
+        result
+    }
+
     /// Sets the guest's mask, even if a signal is waiting.
     pub fn set_mask(&mut self, mask: u64) {
         let host_mask = mask & !NEVER_BLOCKED;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::{Pod, Zeroable};
 use libc::{CLONE_FILES, CLONE_SETTLS, CLONE_SIGHAND, CLONE_THREAD, CLONE_VFORK, CLONE_VM};
-use weft_translator::{Cpu, Stats};
+use weft_translator::Cpu;
 
 use super::Call;
 use crate::host::stacks::{self, Stacks};
@@ -152,8 +152,7 @@ fn copy_process(thread: &mut Thread, request: Request) -> Outcome {
     let child = heap::while_idle(|| unsafe { host::system_call(number, arguments) })?;
     drop(others);
     if child == 0 {
-        translator.detach_others(&thread.vcpu);
-        *translator.stats() = Stats::default();
+        translator.after_fork(&thread.vcpu);
         translator.memory().tools.begin_process(&thread.hidden);
         super::memory::after_fork(thread, &mut translator);
         drop(translator);
@@ -254,5 +253,6 @@ pub(super) fn exit_thread(thread: &mut Thread, call: &mut Call) -> Outcome {
 
 pub(super) fn exit_process(thread: &mut Thread, call: &mut Call) -> Outcome {
     thread.finish_reports(Ending::Exit(call.arguments[0] as i32));
+    thread.save_translations();
     thread.ending(|| host::exit(call.arguments[0] as i32))
 }

@@ -79,6 +79,12 @@ pub(super) fn imply_execution(thread: &mut Thread, call: &mut Call, handler: Han
     }
 }
 
+/// A filter could end the process for a call that weft makes on the disk cache.
+pub(super) fn filter_calls(thread: &mut Thread, call: &mut Call) -> Outcome {
+    thread.process.leave_disk_cache();
+    call.pass(thread)
+}
+
 pub(super) fn process(thread: &mut Thread, call: &mut Call) -> Outcome {
     const SET_TAGGED_ADDRESSES: i32 = 55;
     const GET_TAGGED_ADDRESSES: i32 = 56;
@@ -96,6 +102,7 @@ pub(super) fn process(thread: &mut Thread, call: &mut Call) -> Outcome {
                 _ => Err(Errno::EINVAL),
             }
         }
+        libc::PR_SET_SECCOMP => filter_calls(thread, call),
         GET_AUXV if !thread.process.layout_is_published => Err(Errno::EINVAL),
         _ => call.pass(thread),
     }

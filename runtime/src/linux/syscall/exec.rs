@@ -7,7 +7,7 @@
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_NOCTTY, O_NONBLOCK};
@@ -119,6 +119,7 @@ pub(super) fn execute(thread: &mut Thread, call: &mut Call) -> Outcome {
         [Role::Report, Role::Weft].into_iter().chain(thread.lasting_roles()).filter_map(|role| thread.hidden.get(role))
     };
     thread.finish_reports(Ending::Exec);
+    thread.save_translations();
     inherited().chain(program).for_each(|descriptor| set_close_on_exec(descriptor, false));
     let result = thread.with_true_signal_state(|| start_weft(thread, call.arguments[index + 2]));
     inherited().for_each(|descriptor| set_close_on_exec(descriptor, true));
@@ -204,7 +205,9 @@ fn list_arguments(
 ) -> Outcome<()> {
     let [program, report, weft] =
         [program, thread.hidden.get(Role::Report), thread.hidden.get(Role::Weft)].map(|it| it.unwrap_or(-1));
-    let options = thread.report_options().into_iter().chain([text(format!("--inherit={program},{report},{weft}"))]);
+    let folder = thread.process.disk_cache().map_or(&[][..], |folder| folder.0.as_os_str().as_bytes());
+    let inherited = [format!("--inherit={program},{report},{weft},").as_bytes(), folder].concat();
+    let options = thread.report_options().into_iter().chain([text(inherited)]);
     let ExecArguments { strings, pointers } = &mut thread.exec_arguments;
     *strings = options.chain([c"--".into()]).chain(names).collect();
     *pointers = thread.process.settings.options.iter().chain(&*strings).map(|it| address_of(it.as_c_str())).collect();

@@ -41,6 +41,7 @@ pub(super) fn of(number: Sysno, is_host_abi: bool) -> Option<Handler> {
         chroot | pivot_root | setns => exec::change_root,
         arch_prctl => control::architecture,
         prctl => control::process,
+        seccomp => control::filter_calls,
         personality => control::personality,
 
         rt_sigaction => signal::set_action,

@@ -125,6 +125,9 @@ pub(super) fn map(thread: &mut Thread, call: &mut Call) -> Outcome {
     })?;
     let mut locked = locked.unwrap_or_else(|| thread.process.translator.lock());
     replace(thread, &mut locked, pages(start, length), protection, backing);
+    if matches!(backing, Some(Backing::Library(_))) {
+        locked.memory().add_image(pages(start, length), false);
+    }
     Ok(start)
 }
 

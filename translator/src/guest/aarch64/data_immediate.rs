@@ -9,7 +9,7 @@ use crate::bytecode::Type::{self, *};
 pub(super) fn pc_relative(b: &Lifter) -> Lifted {
     let offset = (b.signed_field(23, 5) << 2) as u64 | u64::from(b.field(30, 29));
     let address = if b.bit(31) { b.pc.page() + (offset << 12) } else { b.pc + offset };
-    b.set_x(b.rd(), b.int(address.0));
+    b.set_x(b.rd(), b.code_address(address));
     Some(())
 }
 

@@ -124,5 +124,5 @@ pub(super) fn literal(b: &Lifter) -> Lifted {
         (false, 0b11) => Transfer { access: Access::Prefetch, scale: 3 },
         _ => Transfer::of_words(b, true)?,
     };
-    transfer.run(b, Address::absolute(b.label(23, 5).0), [b.rd()])
+    transfer.run(b, b.beside_code(b.label(23, 5)), [b.rd()])
 }

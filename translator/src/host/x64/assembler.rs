@@ -6,7 +6,7 @@ use dynasmrt::{DynasmApi, VecAssembler};
 use crate::HostAddress;
 
 /// Instruction fetch reads aligned runs of this many bytes, so a patch that stays inside one is seen whole.
-const FETCH_BYTES: u64 = 32;
+pub(crate) const FETCH_BYTES: u64 = 32;
 
 /// Assembles x86-64 code into an [`Assembler`].
 macro_rules! emit {
@@ -112,6 +112,10 @@ impl Assembler {
         }
         self.patchable(Branch::Jump)
     }
+
+    /// The first four of eight bytes that do nothing, and what makes them a jump with the other four as its displacement.
+    pub const BOUND: u32 = 0x0084_1f0f;
+    pub const UNBOUND: u32 = 0xe92e_2e2e;
 
     /// Emits a branch to code in the cache.
     pub fn branch(&mut self, branch: Branch, target: HostAddress) {

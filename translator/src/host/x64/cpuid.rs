@@ -18,7 +18,13 @@ const fn bits<const COUNT: usize>(positions: [u32; COUNT]) -> u32 {
 
 /// Whether the processor is AMD's, or Hygon's of the same design.
 pub(crate) fn is_amd() -> bool {
-    matches!(&__cpuid_count(0, 0).ebx.to_le_bytes(), b"Auth" | b"Hygo")
+    matches!(&ask_host(0, 0).ebx.to_le_bytes(), b"Auth" | b"Hygo")
+}
+
+/// All of the host that translations depend on: its maker, its model, and the features that are not taken for granted.
+pub(crate) fn identity() -> [u32; 5] {
+    use std::arch::is_x86_feature_detected as has;
+    [is_amd().into(), ask_host(1, 0).eax, has!("aes").into(), has!("pclmulqdq").into(), has!("sha").into()]
 }
 
 /// The number of the processor that runs this thread, which Linux keeps as a segment's limit.

@@ -11,7 +11,7 @@ mod search;
 pub mod thread;
 pub(crate) mod x87;
 
-pub(crate) use assembler::{Assembler, Branch, emit};
+pub(crate) use assembler::{Assembler, Branch, FETCH_BYTES, emit};
 pub(crate) use search::search;
 
 use crate::HostAddress;

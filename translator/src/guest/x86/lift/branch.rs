@@ -55,7 +55,7 @@ impl Lifter<'_, '_> {
     }
 
     fn push_return_address(&self) {
-        self.push_value(self.stack_type(), self.int(self.next().0));
+        self.push_value(self.stack_type(), self.code_address(self.next()));
     }
 
     /// The bytes of arguments that a return takes off the stack.

@@ -170,8 +170,16 @@ impl Lifter<'_, '_> {
     pub(super) fn offset_with_index(&self, index: Int) -> Address {
         let (ty, base) = (self.address_type(), self.instruction.memory_base());
         // The decoder has already added the instruction pointer to the displacement.
-        let base = if base.is_gpr() { self.get(base.number()) } else { Int::ZERO };
         let displacement = self.instruction.memory_displacement64();
+        let base = match base {
+            Register::RIP => return self.beside_code(crate::GuestAddress(displacement)),
+            Register::EIP => {
+                let distance = displacement.wrapping_sub(self.next().0) as i32;
+                return self.wrapped(I32, self.beside_code(self.next() + distance as u64));
+            }
+            Register::None => Int::ZERO,
+            _ => self.get(base.number()),
+        };
         if (base, index) == (Int::ZERO, Int::ZERO) {
             return Address::absolute(displacement & ty.mask());
         }

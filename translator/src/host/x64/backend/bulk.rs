@@ -47,9 +47,8 @@ fn run(code: &mut Code, copies: bool) -> Label {
         Rm::Memory(super::encode::Memory {
             base: Some(base),
             index: Some(RCX),
-            shift: 0,
-            wrap32: false,
             displacement: -VECTOR_BYTES,
+            ..super::encode::Memory::ZERO
         })
     };
     let advance = |code: &mut Code, bytes: super::encode::Source| {

@@ -113,7 +113,7 @@ impl Emitter<'_> {
     }
 
     fn state_reason(&mut self, reason: Reason) {
-        self.code.constant(RAX, self.pc.0);
+        self.code.address(RAX, self.pc);
         self.code.constant(RCX, reason.0.into());
     }
 

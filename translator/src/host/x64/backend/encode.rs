@@ -3,9 +3,10 @@
 use dynasmrt::DynasmApi;
 
 use super::flags::Made;
-use crate::HostAddress;
 use crate::bytecode::{Condition, Type};
+use crate::cache::{Anchor, DraftRelocation, Form};
 use crate::host::x64::{Assembler, Branch};
+use crate::{GuestAddress, HostAddress};
 
 /// A general register below 16, a vector register below 32, or an opcode extension in the same field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +54,8 @@ pub(super) struct Label(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Target {
     Label(Label),
-    Host(HostAddress),
+    /// An address beyond this code, and what it moves with, if anything.
+    Outside(Option<Anchor>, u64),
 }
 
 impl From<Label> for Target {
@@ -64,7 +66,7 @@ impl From<Label> for Target {
 
 impl From<HostAddress> for Target {
     fn from(address: HostAddress) -> Self {
-        Self::Host(address)
+        Self::Outside(Some(Anchor::Cache), address.0)
     }
 }
 
@@ -75,6 +77,13 @@ pub(super) struct Memory {
     pub shift: u8,
     pub wrap32: bool,
     pub displacement: i32,
+    /// Whether the displacement is a guest address that moves with the code, in a sum of 32 bits.
+    pub is_movable: bool,
+}
+
+impl Memory {
+    pub const ZERO: Self =
+        Self { base: None, index: None, shift: 0, wrap32: false, displacement: 0, is_movable: false };
 }
 
 /// The operand that a ModRM byte names.
@@ -93,11 +102,11 @@ impl From<Reg> for Rm {
 
 impl Rm {
     pub const fn based(base: Reg, displacement: i32) -> Self {
-        Self::Memory(Memory { base: Some(base), index: None, shift: 0, wrap32: false, displacement })
+        Self::Memory(Memory { base: Some(base), displacement, ..Memory::ZERO })
     }
 
     pub const fn indexed(base: Option<Reg>, index: Reg, shift: u8) -> Self {
-        Self::Memory(Memory { base, index: Some(index), shift, wrap32: false, displacement: 0 })
+        Self::Memory(Memory { base, index: Some(index), shift, ..Memory::ZERO })
     }
 
     /// The X and B bits of a REX prefix, and whether addresses have 32 bits.
@@ -207,7 +216,12 @@ pub(super) struct Code {
     origin: HostAddress,
     labels: Vec<Position>,
     fixups: Vec<Fixup>,
-    literals: Vec<(u128, Label)>,
+    /// Each says whether it is a guest address that moves with the code.
+    literals: Vec<((u128, bool), Label)>,
+    /// Their sites are positions until the code is finished.
+    pub relocations: Vec<DraftRelocation>,
+    /// Whether the code holds an address that no relocation describes.
+    pub is_tied_down: bool,
     cold_is_patched: bool,
     cold_start: u32,
     /// What the host's flags hold. Every instruction that may change them clears this.
@@ -221,7 +235,8 @@ impl Code {
         self.labels.clear();
         self.labels.resize(labels, UNBOUND);
         self.literals.clear();
-        (self.origin, self.cold_is_patched, self.flags) = (origin, false, None);
+        self.relocations.clear();
+        (self.origin, self.cold_is_patched, self.flags, self.is_tied_down) = (origin, false, None, false);
     }
 
     /// Joins the sections and the constants in [`Self::out`], and returns where the constants start.
@@ -233,15 +248,37 @@ impl Code {
         self.out.bytes(self.other.finish());
         let end = self.out.offset();
         for index in 0..self.literals.len() {
-            let (bits, label) = self.literals[index];
+            let ((bits, is_movable), label) = self.literals[index];
             self.out.align(16);
             self.bind(label);
+            if is_movable {
+                self.relocate(self.position(), Form::Whole, Anchor::Guest, bits as u64);
+            }
             self.out.bytes(&bits.to_le_bytes());
         }
         while let Some(Fixup { site, end, target }) = self.fixups.pop() {
             self.out.resolve(self.offset(site), self.offset_of(target).wrapping_sub(end - site - 4));
+            match target {
+                Target::Outside(Some(anchor), address) => {
+                    self.relocate(site, Form::Relative, anchor, address.wrapping_sub((end - site - 4).into()));
+                }
+                Target::Outside(None, _) => self.is_tied_down = true,
+                Target::Label(_) => {}
+            }
+        }
+        for index in 0..self.relocations.len() {
+            self.relocations[index].site = self.offset(self.relocations[index].site);
         }
         end
+    }
+
+    fn relocate(&mut self, site: Position, form: Form, anchor: Anchor, address: u64) {
+        self.relocations.push(DraftRelocation { site, form, anchor, address });
+    }
+
+    /// Says that the last instruction ends in `address`, which moves with the guest's code.
+    pub fn ends_in(&mut self, form: Form, address: GuestAddress) {
+        self.relocate(self.position() - if form == Form::Whole { 8 } else { 4 }, form, Anchor::Guest, address.0);
     }
 
     /// The offset of a position in the finished code.
@@ -250,10 +287,10 @@ impl Code {
     }
 
     /// The wrapping distance from the start of the finished code to `target`.
-    pub fn offset_of(&self, target: Target) -> u32 {
+    fn offset_of(&self, target: Target) -> u32 {
         match target {
             Target::Label(label) => self.offset(self.labels[label.0 as usize]),
-            Target::Host(address) => (address - self.origin) as u32,
+            Target::Outside(_, address) => address.wrapping_sub(self.origin.0) as u32,
         }
     }
 
@@ -288,6 +325,15 @@ impl Code {
 
     /// A constant in memory.
     pub fn literal(&mut self, bits: u128) -> Rm {
+        self.pooled((bits, false))
+    }
+
+    /// The same for an address that moves with the guest's code.
+    pub fn address_literal(&mut self, address: GuestAddress) -> Rm {
+        self.pooled((address.0.into(), true))
+    }
+
+    fn pooled(&mut self, bits: (u128, bool)) -> Rm {
         let known = self.literals.iter().find(|literal| literal.0 == bits).map(|literal| literal.1);
         Rm::At(Target::Label(known.unwrap_or_else(|| {
             let label = self.label();
@@ -325,7 +371,7 @@ impl Code {
     #[inline]
     fn modrm(&mut self, register: Reg, operand: Rm) {
         let field = (register.0 & 7) << 3;
-        let Memory { base, index, shift, displacement, .. } = match operand {
+        let Memory { base, index, shift, displacement, is_movable, .. } = match operand {
             Rm::Reg(other) => return self.byte(0xc0 | field | other.0 & 7),
             Rm::At(target) => {
                 self.byte(field | 5);
@@ -336,6 +382,7 @@ impl Code {
         let low = base.map_or(5, |base| base.0 & 7);
         let (mode, length) = match base {
             None => (0, 4),
+            Some(_) if is_movable => (0x80, 4),
             Some(_) if displacement == 0 && low != 5 => (0, 0),
             Some(_) if i8::try_from(displacement).is_ok() => (0x40, 1),
             Some(_) => (0x80, 4),
@@ -347,6 +394,9 @@ impl Code {
             self.byte(mode | field | low);
         }
         self.out.bytes(&displacement.to_le_bytes()[..length]);
+        if is_movable {
+            self.ends_in(Form::LowHalf, GuestAddress((displacement as u32).into()));
+        }
     }
 
     /// Emits an instruction that leaves the flags alone. `opcode` includes its escape bytes. `ty` gives the
@@ -453,6 +503,17 @@ impl Code {
         if wide && let Ok(small) = i32::try_from(value as i64) {
             return self.store(Type::I64, to.into(), Source::Immediate(small));
         }
+        self.load_immediate(to, value, wide);
+    }
+
+    /// Loads an address that moves with the guest's code.
+    pub fn address(&mut self, to: Reg, address: GuestAddress) {
+        let wide = u32::try_from(address.0).is_err();
+        self.load_immediate(to, address.0, wide);
+        self.ends_in(if wide { Form::Whole } else { Form::Unsigned }, address);
+    }
+
+    fn load_immediate(&mut self, to: Reg, value: u64, wide: bool) {
         if wide || to.high() != 0 {
             self.byte(0x40 | u8::from(wide) << 3 | to.high());
         }

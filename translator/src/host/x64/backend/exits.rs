@@ -5,7 +5,7 @@ use super::homes::Homes;
 use super::state::{field, vcpu_memory};
 use super::{Edge, Emitter, FlagsNeed, Tier};
 use crate::bytecode::{Condition, Op, Opcode, Type};
-use crate::cache::{Action, DraftEntry, EntryKind};
+use crate::cache::{Action, Anchor, DraftEntry, EntryKind, Form, Patch};
 use crate::engine::vcpu::offsets;
 use crate::host::x64::Branch;
 use crate::{GuestAddress, HostAddress};
@@ -15,6 +15,10 @@ pub(super) fn probe(code: &mut super::encode::Code, table: HostAddress, calls: b
     code.zero_extend(Type::I16, RCX, RAX);
     code.lea(Type::I64, RDX, Rm::At(table.into()));
     code.op(Type::I32, 0xff, extension(if calls { 2 } else { 4 }), Rm::indexed(Some(RDX), RCX, 3));
+}
+
+fn counter(address: HostAddress) -> Rm {
+    Rm::At(Target::Outside(Some(Anchor::Counters), address.0))
 }
 
 impl Emitter<'_> {
@@ -40,17 +44,21 @@ impl Emitter<'_> {
         if self.code.out.patch_padding(0) == 1 {
             self.code.byte(0x2e);
         }
-        let site = self.code.position();
+        // A jump with a prefix takes the place of the two bytes of the branch's opcode.
+        self.output.pads.push(Patch::new(self.code.position(), &[0x2e, 0xe9]));
         self.code.long_branch(Branch::If(condition as u8), target);
-        self.output.pads.push((site, target));
     }
 
     /// Goes to `miss` unless `rax` holds `expected`.
     fn check_arrival(&mut self, expected: GuestAddress, miss: HostAddress, is_disarmable: bool) {
         match i32::try_from(expected.0) {
-            Ok(small) => self.code.alu_with(Alu::Cmp, Type::I64, RAX, small),
+            Ok(small) => {
+                self.code.bytes(&[0x48, 0x3d]); // cmp rax
+                self.code.immediate(Type::I32, small);
+                self.code.ends_in(Form::Signed, expected);
+            }
             Err(_) => {
-                self.code.constant(RCX, expected.0);
+                self.code.address(RCX, expected);
                 self.code.alu(Alu::Cmp, Type::I64, RAX, RCX);
             }
         }
@@ -98,7 +106,7 @@ impl Emitter<'_> {
         }
         match self.unit.tier {
             Tier::Counted(counters) => {
-                self.code.alu_with(Alu::Sub, Type::I16, Rm::At(counters.into()), 1);
+                self.code.alu_with(Alu::Sub, Type::I16, counter(counters), 1);
                 self.code.jump_if(Condition::Negative, pause);
             }
             Tier::Checked(bytes) => self.check_bytes(bytes),
@@ -107,7 +115,7 @@ impl Emitter<'_> {
         self.code.switch_section();
         self.code.bind(pause);
         self.change_homes(self.homes, &self.unit.homes[0]);
-        self.code.constant(RAX, self.block.start.0);
+        self.code.address(RAX, self.block.start);
         self.code.jump(self.routines.pause);
         self.code.switch_section();
     }
@@ -118,7 +126,7 @@ impl Emitter<'_> {
             (self.block.start, self.code.label(), Type::of_bytes(1 << bytes.len().clamp(1, 4).ilog2()));
         let width = ty.bytes() as usize;
         self.open_site();
-        self.code.constant(RAX, pc.0);
+        self.code.address(RAX, pc);
         // The last piece overlaps the one before, so that no load goes past the code.
         for start in (0..bytes.len()).step_by(width).map(|start| start.min(bytes.len() - width)) {
             let expected = bytes[start..start + width].iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
@@ -189,7 +197,7 @@ impl Emitter<'_> {
 
     /// Emits what a return lands on after a call, and goes on to the guest's `link`.
     fn land(&mut self, link: crate::bytecode::Value) {
-        let link = GuestAddress(self.block.int_constant(link).unwrap_or(0));
+        let link = self.block.present_address(link).unwrap_or_default();
         // A cold block only goes on to an exit, which the cache looks after.
         self.check_arrival(link, self.routines.redirect, matches!(self.unit.tier, Tier::Hot));
         self.follow(self.edge(link), &self.unit.homes[0], true);
@@ -204,7 +212,7 @@ impl Emitter<'_> {
             && op.effects().any(crate::bytecode::Effects::ENDS)
             && self.has_side_exit
         {
-            self.code.op(Type::I16, 0xff, extension(0), Rm::At((counters + 2).into())); // inc
+            self.code.op(Type::I16, 0xff, extension(0), counter(counters + 2)); // inc
         }
         match op.opcode {
             ExitIfCompare => {
@@ -250,12 +258,12 @@ impl Emitter<'_> {
             }
             Leave => {
                 self.depart(outward, None);
-                self.code.constant(RAX, target.0);
+                self.code.address(RAX, target);
                 self.code.jump(self.routines.pause);
             }
             Trap if op.modifier == crate::Trap::SystemCall as u8 => {
                 self.depart(outward, None);
-                self.code.constant(RAX, target.0);
+                self.code.address(RAX, target);
                 self.code.jump(self.routines.system_call);
             }
             Trap => {

@@ -37,6 +37,8 @@ const CONSTANT: u8 = 0;
 const REGISTER: u8 = 1;
 const SLOT: u8 = 2;
 const OP: u8 = 3;
+/// Two words follow with its distance from the entry.
+const ADDRESS: u8 = 4;
 
 /// The instruction whose faults the code that is being emitted stands for.
 #[derive(Clone, Copy)]
@@ -168,6 +170,10 @@ impl Emitter<'_> {
             return known as u8;
         }
         let step = match (value.op_index(), self.register_of(value), self.deferred(value)) {
+            (None, ..) if value.is_movable() => {
+                let distance = self.block.present_address(value).unwrap_or_default() - self.unit.blocks[0].start;
+                self.step(steps, ADDRESS, 2, &[distance as u32, (distance >> 32) as u32])
+            }
             (None, ..) => self.constant_step(steps, self.block.constant(value).unwrap_or(0)),
             (_, Some(register), _) => self.step(steps, REGISTER, register.0.into(), &[]),
             (Some(index), _, None) => self.step(steps, SLOT, self.plans[index].slot.into(), &[]),
@@ -223,14 +229,15 @@ impl Emitter<'_> {
 }
 
 /// Runs the steps in `words` on the state of a thread that has faulted.
-fn compute_flags(mut words: &[u32], general: &[u64; 16], rules: FloatRules, vcpu: &Vcpu) -> u64 {
+fn compute_flags(mut words: &[u32], entry: GuestAddress, general: &[u64; 16], rules: FloatRules, vcpu: &Vcpu) -> u64 {
     let mut values = SmallVec::<[u128; 32]>::new();
     while let Some(&head) = words.split_off_first() {
         let ([kind, detail, ..], mut environment) = (head.to_le_bytes(), vcpu.cpu.float_environment);
         let value = match (kind, usize::from(detail)) {
-            (CONSTANT, length) => {
+            (CONSTANT | ADDRESS, length) => {
                 let constant = words.split_off(..length).unwrap_or_default();
-                constant.iter().rev().fold(0, |bits, &word| bits << 32 | u128::from(word))
+                let bits = constant.iter().rev().fold(0, |bits, &word| bits << 32 | u128::from(word));
+                if kind == ADDRESS { (entry + bits as u64).0.into() } else { bits }
             }
             (REGISTER, register @ ..16) => general[register].into(),
             (REGISTER, register) => vcpu.jit.vectors[register - 16],
@@ -265,7 +272,7 @@ pub(super) fn recover(pinned: &Homes, rules: FloatRules, pc: GuestAddress, map: 
         }
     }
     if let [_, steps @ ..] = flag_words {
-        vcpu.cpu.ints[FLAGS] = compute_flags(steps, &general, rules, vcpu);
+        vcpu.cpu.ints[FLAGS] = compute_flags(steps, pc, &general, rules, vcpu);
     }
     let homes = match (site[0] & !(BORROWS | HAS_FLAGS | HAS_UNSPENT)) as usize >> HOMES_SHIFT {
         0 => *pinned,

@@ -252,7 +252,7 @@ impl Emitter<'_> {
         let displacement = self.immediate(ty, base).or(constant.filter(|_| index.is_none()));
         let base = self.immediate(ty, base).is_none().then(|| self.register(base));
         let index = index.map(|index| self.register(index));
-        let sum = Memory { base, index, shift, wrap32: false, displacement: displacement.unwrap_or(0) };
+        let sum = Memory { base, index, shift, displacement: displacement.unwrap_or(0), ..Memory::ZERO };
         let result = self.target(Class::Int);
         self.code.lea(word_type(ty), result, Rm::Memory(sum));
         self.narrow(ty, result);

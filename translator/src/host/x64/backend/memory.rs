@@ -2,14 +2,16 @@
 
 use super::Emitter;
 use super::encode::{
-    Alu, Memory, RAX, RBP, RBX, RCX, RDX, RSI, Reg, Rm, UNUSED, VMOVD_IN, VMOVD_OUT, VMOVDQU_STORE, extension, vex,
+    Alu, Memory, RAX, RBP, RBX, RCX, RDX, RSI, Reg, Rm, Target, UNUSED, VMOVD_IN, VMOVD_OUT, VMOVDQU_STORE, extension,
+    vex,
 };
 use super::integer::{alu_of, word_type};
 use super::state::{BIAS, field};
-use crate::HostAddress;
+use crate::GuestAddress;
 use crate::address::PAGE_SIZE;
 use crate::bytecode::Type::{I8, I16, I32, I64};
 use crate::bytecode::{Address, AtomicOperation, Class, Condition, Int, Op, Opcode, Type, Value};
+use crate::cache::Anchor;
 use crate::host::x64::Branch;
 
 const LOCK: u8 = 0xf0;
@@ -92,23 +94,31 @@ impl Emitter<'_> {
         let Address { shift, wrap32, local, .. } = address;
         let (mut offset, before) =
             (address.offset.wrapping_sub(if local { BIAS.into() } else { 0 }) as u64, self.locked);
+        let mut is_movable = false;
         let [base, index] = [(address.base.0, 0), (address.index.0, shift)].map(|(part, shift)| {
-            let constant = self.block.int_constant(part);
-            offset = offset.wrapping_add(constant.unwrap_or(0) << shift);
+            // One relocation can stand for one address. A sum of 32 bits that is not low has lost what that needs.
+            let moves = !is_movable && shift == 0 && if wrap32 { part.is_movable_and_low() } else { part.is_movable() };
+            let constant = self.block.present_address(part).filter(|_| moves || !part.is_movable());
+            (offset, is_movable) = (offset.wrapping_add(constant.unwrap_or_default().0 << shift), is_movable || moves);
             constant.is_none().then_some(part)
         });
         let shift = if index.is_some() { shift } else { 0 };
         let index = index.map(|index| self.register(index));
-        if let Some(displacement) = if wrap32 { Some(offset as i32) } else { i32::try_from(offset as i64).ok() } {
+        let displacement = i32::try_from(offset as i64).ok().filter(|_| !is_movable);
+        if let Some(displacement) = if wrap32 { Some(offset as i32) } else { displacement } {
             let base = if local { Some(RBP) } else { base.map(|base| self.register(base)) };
             let (base, index) = if base.is_none() && shift == 0 { (index, None) } else { (base, index) };
-            return Rm::Memory(Memory { base, index, shift, wrap32, displacement });
+            return Rm::Memory(Memory { base, index, shift, wrap32, displacement, is_movable });
         }
         if !local && base.is_none() && index.is_none() && self.code.reaches(offset) {
-            return Rm::At(HostAddress(offset).into());
+            return Rm::At(Target::Outside(is_movable.then_some(Anchor::Guest), offset));
         }
         let far = self.scratch(Class::Int);
-        self.code.constant(far, offset);
+        if is_movable {
+            self.code.address(far, GuestAddress(offset))
+        } else {
+            self.code.constant(far, offset)
+        }
         if local {
             self.code.alu(Alu::Add, I64, far, RBP);
         }
@@ -121,7 +131,7 @@ impl Emitter<'_> {
             }
             _ => {}
         }
-        Rm::Memory(Memory { base: Some(far), index, shift, wrap32, displacement: 0 })
+        Rm::Memory(Memory { base: Some(far), index, shift, ..Memory::ZERO })
     }
 
     /// Emits the access of a `load` or `load_vector`.

@@ -22,7 +22,7 @@ mod vector;
 
 use std::ops::Range;
 
-use encode::{Code, Label, Target};
+use encode::{Code, Label};
 pub(crate) use expand::{expand, may_expand};
 pub(crate) use homes::{Homes, guest_register};
 use plan::Plan;
@@ -32,7 +32,7 @@ use routines::Routines;
 pub(crate) use state::JitState;
 
 use crate::bytecode::{Block, FloatRules, Opcode, Value};
-use crate::cache::{Cache, Draft, DraftExit};
+use crate::cache::{Cache, Draft, DraftExit, Patch};
 use crate::engine::{Landmarks, Span, Stop};
 use crate::guest::Guest;
 use crate::instrument::insert::Unspent;
@@ -112,7 +112,7 @@ pub(crate) struct TooLarge;
 struct Output {
     exits: Vec<DraftExit>,
     /// The conditional branches that invalidation turns into jumps.
-    pads: Vec<(u32, Target)>,
+    pads: Vec<Patch>,
     /// Where the code of each guest instruction starts, and where code that stands for none does.
     marks: Vec<(u32, Range<GuestAddress>)>,
     is_too_large: bool,
@@ -191,9 +191,7 @@ impl Backend {
         let end = code.finish();
         output.marks.push((end, Range::default()));
         draft.exits.extend(output.exits.drain(..).map(|exit| DraftExit { site: code.offset(exit.site), ..exit }));
-        // A jump with a prefix takes the place of the two bytes of the branch's opcode.
-        let disarmed = |(site, target)| (site, code.offset_of(target).wrapping_sub(site + 6) << 16 | 0xe92e);
-        draft.pads.extend(output.pads.drain(..).map(disarmed));
+        draft.pads.append(&mut output.pads);
         if std::mem::take(&mut output.is_too_large) {
             code.out.finish();
             draft.exits.clear();
@@ -203,6 +201,8 @@ impl Backend {
             return Err(TooLarge);
         }
         std::mem::swap(&mut code.out, &mut draft.code);
+        std::mem::swap(&mut code.relocations, &mut draft.relocations);
+        draft.is_tied_down = code.is_tied_down;
         Ok(())
     }
 

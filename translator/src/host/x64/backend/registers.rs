@@ -225,7 +225,10 @@ impl Emitter<'_> {
     /// `value` where it is, in a register or in memory.
     pub fn rm(&mut self, value: Value) -> Rm {
         let Some(index) = value.op_index() else {
-            return self.code.literal(self.block.constant(value).unwrap_or(0));
+            return match self.block.constant(value) {
+                Some(bits) => self.code.literal(bits),
+                None => self.code.address_literal(self.block.present_address(value).unwrap_or_default()),
+            };
         };
         if let Some(register) = self.register_of(value) {
             self.locked |= register.bit();
@@ -283,6 +286,7 @@ impl Emitter<'_> {
     pub fn fetch(&mut self, to: Reg, value: Value) {
         match self.block.constant(value) {
             Some(bits) if !to.is_vector() => self.code.constant(to, bits as u64),
+            None if value.is_movable() => self.code.address(to, self.block.present_address(value).unwrap_or_default()),
             Some(0) => self.code.vex(vex(0x66, 0x0fef), to, UNUSED, Reg(16)),
             Some(u128::MAX) => self.code.vex(vex(0x66, 0x0f76), to, UNUSED, Reg(16)),
             _ => {
