@@ -5,9 +5,11 @@ pub mod debug_file;
 #[cfg(feature = "command")]
 pub mod dwarf;
 mod image;
+mod isa;
 #[cfg(feature = "command")]
 pub mod lines;
 #[cfg(feature = "command")]
 pub mod symbols;
 
-pub use image::{Defect, Image, Isa, Segment};
+pub use image::{Defect, Image, Segment};
+pub use isa::Isa;

@@ -73,7 +73,7 @@ pub(super) struct Removed<T> {
     plain: Vec<Hook<Plain<T>>>,
     accesses: Vec<Hook<OfAccess<T>>>,
     system_calls: Vec<Hook<OfCall<T>>>,
-    pub functions: Vec<super::call::HostFunction<T>>,
+    pub functions: Vec<super::host_function::HostFunction<T>>,
     pub is_used: bool,
 }
 

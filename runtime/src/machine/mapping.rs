@@ -1,11 +1,11 @@
-//! A machine's memory, as its embedder sees it.
+//! A machine's memory, as its embedder and its Linux reach it.
 
 use std::ops::Range;
 
 use weft_translator::sandbox::WINDOW_SIZE;
 
 use super::memory::{EVERYWHERE, PAGE, Protection};
-use super::registers::{check_pages, last_page};
+use super::processor::{check_pages, last_page};
 use super::{AccessKind, Error, Machine, State, lock};
 
 impl State {
@@ -69,6 +69,27 @@ impl State {
     #[inline(never)]
     fn write_slowly(&mut self, address: u64, bytes: &[u8], kind: Option<AccessKind>) -> Result<(), Error> {
         if bytes.is_empty() { Ok(()) } else { self.with_memory(|memory| memory.write(address, bytes, kind)) }
+    }
+
+    /// Reads 4 or 8 bytes, as the guest's own load would.
+    #[inline(always)]
+    pub(super) fn read_word(&self, address: u64, size: usize) -> Result<u64, Error> {
+        let mut bytes = [0; 8];
+        // Copies of a known length need no call.
+        match size {
+            4 => self.read(address, &mut bytes[..4], Some(AccessKind::Read)),
+            _ => self.read(address, &mut bytes, Some(AccessKind::Read)),
+        }?;
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    /// Writes 4 or 8 bytes, as the guest's own store would.
+    #[inline(always)]
+    pub(super) fn write_word(&mut self, address: u64, size: usize, bits: u64) -> Result<(), Error> {
+        match size {
+            4 => self.write(address, &bits.to_le_bytes()[..4], Some(AccessKind::Write)),
+            _ => self.write(address, &bits.to_le_bytes(), Some(AccessKind::Write)),
+        }
     }
 }
 

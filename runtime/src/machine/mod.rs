@@ -3,12 +3,17 @@
 mod call;
 mod catch;
 mod config;
+mod convention;
+mod error;
 mod hooks;
+mod host_function;
+mod interrupt;
 mod linux;
 mod mapping;
 mod memory;
 mod observe;
 mod probes;
+mod processor;
 mod program;
 mod registers;
 mod run;
@@ -25,14 +30,15 @@ use std::sync::{Arc, Mutex};
 
 pub use call::{Function, Location};
 pub use config::{Config, Engine};
+pub use error::Error;
 pub use hooks::{Access, HookId, SystemCall};
+pub use interrupt::Interrupter;
 pub use linux::{Capture, Linux};
 pub use memory::Protection;
 pub use program::Program;
 pub use registers::{Register, VectorRegister, aarch64, x86};
-pub use run::Interrupter;
 pub use snapshot::Snapshot;
-pub use stop::{AccessKind, Error, Fault, FaultKind, Stop};
+pub use stop::{AccessKind, Fault, FaultKind, Stop};
 pub use values::{Arguments, Returns, Value};
 use weft_translator::instrument::Probes;
 use weft_translator::sandbox::Sandbox;
@@ -59,7 +65,7 @@ pub struct Machine<T = ()> {
     state: State,
     hooks: hooks::Hooks<T>,
     /// In the order of their addresses.
-    functions: Vec<call::HostFunction<T>>,
+    functions: Vec<host_function::HostFunction<T>>,
     data: T,
 }
 
@@ -149,7 +155,7 @@ impl<T> Machine<T> {
     /// As [`Machine::new`], with data of the embedder's.
     pub fn with_data(program: &Program, data: T) -> Result<Self, Error> {
         let (memory, isa) = (program.memory()?, program.isa());
-        let (sandbox, return_address) = (lock(&memory).sandbox.clone(), registers::last_page(isa));
+        let (sandbox, return_address) = (lock(&memory).sandbox.clone(), processor::last_page(isa));
         let mut state = State {
             program: program.clone(),
             isa,
@@ -222,7 +228,7 @@ impl Drop for State {
         if self.depth > 0 {
             abort_for_move();
         }
-        self.interrupter.iter().for_each(|interrupter| *lock(&interrupter.0) = None);
+        self.interrupter.iter().for_each(Interrupter::disconnect);
         self.retire_translator();
         if !self.translations.has_forked() {
             if self.has_edges {

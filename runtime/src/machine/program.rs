@@ -17,7 +17,7 @@ use weft_translator::{Cpu, GuestAddress};
 
 use super::memory::{Contents, Memory, PAGE, Pages, Protection, Regions};
 use super::translations::Shelf;
-use super::{Config, Error, Isa, lock, registers};
+use super::{Config, Error, Isa, lock, processor};
 use crate::elf::Image;
 
 /// The largest file that can be loaded.
@@ -193,7 +193,7 @@ impl Loaded {
             module: None,
             contents,
             file: memory_file()?,
-            cpu: registers::initial(isa),
+            cpu: processor::initial_state(isa),
             layout,
             symbols,
         })
@@ -214,7 +214,7 @@ impl Loaded {
         for segment in &image.segments {
             let start = segment.address + bias;
             let range = start - start % PAGE..(start + segment.memory_size).next_multiple_of(PAGE);
-            registers::check_pages(image.isa, range.start, range.end - range.start)?;
+            processor::check_pages(image.isa, range.start, range.end - range.start)?;
             end = range.end.max(end);
             regions.set(range.clone(), Protection::READ, limit)?;
             regions.set(range, Protection::from_bits(segment.protection), limit)?;
@@ -229,7 +229,7 @@ impl Loaded {
         }
         let (entry, headers) = (image.entry.wrapping_add(bias), image.headers.wrapping_add(bias));
         this.layout = Layout { entry, headers, header_count: image.header_count, end, stack: (bottom + size, size) };
-        (this.cpu.pc, this.cpu.ints[registers::stack_pointer(image.isa)]) = (GuestAddress(entry), bottom + size);
+        (this.cpu.pc, this.cpu.ints[processor::stack_pointer(image.isa)]) = (GuestAddress(entry), bottom + size);
         this.contents = Contents { regions: Arc::new(regions), pages: Arc::new(pages) };
         Ok(this)
     }

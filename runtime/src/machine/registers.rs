@@ -1,12 +1,12 @@
 //! The names of each instruction set's registers, and a machine's access to them.
 
+use weft_translator::GuestAddress;
 use weft_translator::guest::aarch64::state as arm;
 use weft_translator::guest::x86::state as intel;
 use weft_translator::instrument::APPROACH;
-use weft_translator::{Cpu, GuestAddress};
 
-use super::memory::PAGE;
-use super::{Error, Isa, Machine};
+use super::processor::{stack_pointer, word_mask};
+use super::{Isa, Machine};
 
 /// An integer register. The modules [`x86`] and [`aarch64`] name them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -93,42 +93,6 @@ pub mod aarch64 {
         assert!(number < 32, "the vector registers are v0 to v31");
         VectorRegister { is_arm: true, number }
     }
-}
-
-/// The registers that a new machine has.
-pub(super) fn initial(isa: Isa) -> Cpu {
-    let mut cpu = Cpu::default();
-    match isa {
-        Isa::Aarch64 => arm::set_nzcv(&mut cpu, 0),
-        Isa::I386 => cpu.ints[intel::SELECTORS..][..2].fill(intel::DATA_SELECTOR),
-        Isa::X86_64 => {}
-    }
-    cpu
-}
-
-#[inline]
-pub(super) fn stack_pointer(isa: Isa) -> usize {
-    if isa == Isa::Aarch64 { arm::SP } else { intel::RSP }
-}
-
-/// The largest value of a register or an address.
-#[inline]
-pub(super) fn word_mask(isa: Isa) -> u64 {
-    u64::MAX >> (64 - 8 * isa.word_size())
-}
-
-/// The last page, which cannot be mapped. Its addresses stand for the host's functions.
-#[inline]
-pub(super) fn last_page(isa: Isa) -> u64 {
-    word_mask(isa) - (PAGE - 1)
-}
-
-/// The range of `size` bytes at `address`, if those are whole pages that can be mapped.
-pub(super) fn check_pages(isa: Isa, address: u64, size: u64) -> Result<std::ops::Range<u64>, Error> {
-    let end = address
-        .checked_add(size)
-        .filter(|&end| size > 0 && (address | size).is_multiple_of(PAGE) && end <= last_page(isa));
-    end.map(|end| address..end).ok_or(Error::BadRange { address, size })
 }
 
 /// Each of these panics if it is given a register of another instruction set.

@@ -1,9 +1,7 @@
 //! Runs a machine, and turns what its translator reports into stops.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::Ordering;
 
 use weft_translator::instrument::{APPROACH, Approach, EDGE_MAP_SIZE, FUEL, Probes};
 use weft_translator::{GuestAddress, Stop as Halt, Trap};
@@ -14,31 +12,6 @@ use super::{AccessKind, Error, Fault, FaultKind, Isa, Location, Machine, Stop, c
 
 /// More fuel than any basic block needs.
 const AMPLE_FUEL: u64 = 256;
-
-/// The interrupt flag of a machine that is alive.
-pub(super) struct Flag(NonNull<AtomicU32>);
-
-// SAFETY: the target is atomic, and the machine takes this away before it lets go of that.
-unsafe impl Send for Flag {}
-
-/// Stops a machine from another thread.
-#[derive(Clone)]
-pub struct Interrupter(pub(super) Arc<Mutex<Option<Flag>>>);
-
-impl Interrupter {
-    /// Makes the machine stop with [`Stop::Interrupted`] within a few instructions, or at once when it next runs. A hook
-    /// or a system call that is in progress ends first.
-    pub fn interrupt(&self) {
-        // SAFETY: the flag is there for as long as it is here.
-        lock(&self.0).iter().for_each(|flag| unsafe { flag.0.as_ref() }.store(1, Ordering::Relaxed));
-    }
-}
-
-impl std::fmt::Debug for Interrupter {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.debug_struct("Interrupter").finish_non_exhaustive()
-    }
-}
 
 /// Each way of running fails only if the host refuses memory.
 impl<T> Machine<T> {
@@ -70,12 +43,6 @@ impl<T> Machine<T> {
         if self.state.depth > 0 {
             self.state.end(Ok(Stop::Requested));
         }
-    }
-
-    /// A handle that can stop this machine from any thread.
-    pub fn interrupter(&mut self) -> Interrupter {
-        let flag = Flag(self.state.vcpu().interrupt_flag().into());
-        self.state.interrupter.get_or_insert_with(|| Interrupter(Arc::new(Mutex::new(Some(flag))))).clone()
     }
 
     /// Lets the guest run this many more instructions, up to 2^62, or any number. One that faults is free. A repeated
@@ -118,12 +85,13 @@ impl<T> Machine<T> {
     #[inline(always)]
     pub(super) fn execute_call(&mut self, goal: Option<u64>, is_single: bool) -> Option<Box<Result<Stop, Error>>> {
         let state = &mut self.state;
-        let outer = (catch::exchange(&raw const *state.sandbox), state.vcpu, std::mem::replace(&mut state.goal, goal));
+        let outer_sandbox = catch::exchange(&raw const *state.sandbox);
+        let (outer_vcpu, outer_goal) = (state.vcpu, std::mem::replace(&mut state.goal, goal));
         let outer_ending = if state.ending.is_some() { state.ending.take().map(Box::new) } else { None };
         state.depth += 1;
         let driven = catch_unwind(AssertUnwindSafe(|| self.drive(is_single).map_err(Box::new).err()));
         let state = &mut self.state;
-        catch::exchange(outer.0);
+        catch::exchange(outer_sandbox);
         let outcome = match state.ending {
             Some(Ok(Stop::Returned)) => None,
             _ => state.ending.take().map(Box::new),
@@ -133,7 +101,7 @@ impl<T> Machine<T> {
             state.ending = Some(*ending);
         }
         // The block that a hook has run this from may be gone.
-        (state.vcpu, state.goal, state.must_leave) = (outer.1, outer.2, true);
+        (state.vcpu, state.goal, state.must_leave) = (outer_vcpu, outer_goal, true);
         state.depth -= 1;
         self.tidy();
         driven.unwrap_or_else(|panic| resume_unwind(panic)).map(|error| Box::new(Err(*error))).or(outcome)

@@ -6,7 +6,7 @@ use weft_translator::guest::x86::state::{self as x86, R8, R9, R10, R11, RAX, RBP
 use weft_translator::instrument::FUEL;
 
 use super::linux::Reply;
-use super::registers::word_mask;
+use super::processor::word_mask;
 use super::{Error, Isa, Machine, Stop, SystemCall};
 
 /// The registers of the call's number, its arguments and its result, and the length of its instruction.

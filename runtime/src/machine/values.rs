@@ -1,9 +1,4 @@
-//! The types that pass between host and guest, and where each C calling convention puts them.
-
-use weft_translator::guest::aarch64::state::X0;
-use weft_translator::guest::x86::state::{R8, R9, RCX, RDI, RDX, RSI};
-
-use super::Isa;
+//! The types that can pass between host and guest.
 
 /// How a value is passed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -110,50 +105,3 @@ macro_rules! tuples {
 }
 
 tuples!(A B C D F G H I J K L M);
-
-/// Where an argument is.
-pub(super) enum Place {
-    Int(usize),
-    Vector(usize),
-    /// Its distance from the first argument on the stack, and its size.
-    Stack(u64, usize),
-}
-
-/// Hands out the places of a call's arguments in order.
-pub(super) struct Places {
-    isa: Isa,
-    ints: usize,
-    vectors: usize,
-    /// The bytes of stack so far.
-    pub stack: u64,
-}
-
-impl Places {
-    #[inline(always)]
-    pub fn new(isa: Isa) -> Self {
-        Self { isa, ints: 0, vectors: 0, stack: 0 }
-    }
-
-    #[inline(always)]
-    pub fn next(&mut self, kind: Kind) -> Place {
-        const X86_64: [usize; 6] = [RDI, RSI, RDX, RCX, R8, R9];
-        let is_float = matches!(kind, Kind::Single | Kind::Double);
-        let count = if is_float { &mut self.vectors } else { &mut self.ints };
-        *count += 1;
-        let size = match (self.isa, is_float, *count - 1) {
-            (Isa::X86_64 | Isa::Aarch64, true, number @ ..8) => return Place::Vector(number),
-            (Isa::X86_64, false, number @ ..6) => return Place::Int(X86_64[number]),
-            (Isa::Aarch64, false, number @ ..8) => return Place::Int(X0 + number),
-            (Isa::I386, ..) if matches!(kind, Kind::Word | Kind::Single) => 4,
-            _ => 8,
-        };
-        self.stack += size;
-        Place::Stack(self.stack - size, size as usize)
-    }
-
-    /// How many vector registers a variadic x86-64 function is told of.
-    #[inline(always)]
-    pub fn vectors(&self) -> u64 {
-        self.vectors.min(8) as u64
-    }
-}

@@ -8,7 +8,7 @@ use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARE
 use super::{Answer, Call, require};
 use crate::kernel::{Errno, errno};
 use crate::machine::memory::PAGE;
-use crate::machine::registers::check_pages;
+use crate::machine::processor::check_pages;
 use crate::machine::{Protection, lock};
 
 const CHUNK: usize = 1 << 16;

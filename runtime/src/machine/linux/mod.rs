@@ -2,6 +2,7 @@
 //! they are: each call is answered here, on copies.
 
 mod calls;
+mod capture;
 mod descriptors;
 mod folders;
 mod memory;
@@ -15,7 +16,8 @@ mod transfer;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use settings::{Capture, Linux};
+pub use capture::Capture;
+pub use settings::Linux;
 
 use super::{AccessKind, Error, State, Stop, SystemCall};
 use crate::kernel::table::{Request, Size, Structure};
