@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use goblin::elf::Elf;
 use goblin::elf::sym::{STB_LOCAL, STT_FUNC, STT_NOTYPE, STT_OBJECT};
 use weft_translator::guest::Guest;
-use weft_translator::module::{MAGIC, Module, ModuleGuest};
+use weft_translator::module::{Module, ModuleGuest};
 use weft_translator::sandbox::WINDOW_SIZE;
 use weft_translator::{Cpu, GuestAddress};
 
@@ -59,8 +59,8 @@ pub(super) struct Layout {
     pub header_count: u64,
     /// The page after its last.
     pub end: u64,
-    /// The top and the size of its stack.
-    pub stack: (u64, u64),
+    pub stack_top: u64,
+    pub stack_size: u64,
 }
 
 #[derive(Default)]
@@ -97,7 +97,7 @@ impl Program {
 
     /// As [`Self::load`], from the file's contents.
     pub fn from_bytes(config: Config, bytes: &[u8]) -> Result<Self, Error> {
-        if bytes.starts_with(&MAGIC[..4]) {
+        if Module::is_module(bytes) {
             return Self::from_module(config, Module::load(bytes.to_vec()).map_err(bad)?);
         }
         if !bytes.starts_with(goblin::elf::header::ELFMAG) {
@@ -228,8 +228,9 @@ impl Loaded {
             this.file.write_all_at(pages.get(page), page).map_err(Error::Host)?;
         }
         let (entry, headers) = (image.entry.wrapping_add(bias), image.headers.wrapping_add(bias));
-        this.layout = Layout { entry, headers, header_count: image.header_count, end, stack: (bottom + size, size) };
-        (this.cpu.pc, this.cpu.ints[processor::stack_pointer(image.isa)]) = (GuestAddress(entry), bottom + size);
+        let stack_top = bottom + size;
+        this.layout = Layout { entry, headers, header_count: image.header_count, end, stack_top, stack_size: size };
+        (this.cpu.pc, this.cpu.ints[processor::stack_pointer(image.isa)]) = (GuestAddress(entry), stack_top);
         this.contents = Contents { regions: Arc::new(regions), pages: Arc::new(pages) };
         Ok(this)
     }

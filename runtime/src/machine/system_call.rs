@@ -9,19 +9,28 @@ use super::linux::Reply;
 use super::processor::word_mask;
 use super::{Error, Isa, Machine, Stop, SystemCall};
 
-/// The registers of the call's number, its arguments and its result, and the length of its instruction.
-fn convention(isa: Isa) -> (usize, [usize; 6], usize, u64) {
+/// How a guest makes a system call.
+struct Convention {
+    /// The registers of the call's number, its arguments and its result.
+    number: usize,
+    arguments: [usize; 6],
+    result: usize,
+    /// The length of its instruction.
+    length: u64,
+}
+
+fn convention(isa: Isa) -> Convention {
     match isa {
-        Isa::X86_64 => (RAX, [RDI, RSI, RDX, R10, R8, R9], RAX, 2),
-        Isa::I386 => (RAX, [RBX, RCX, RDX, RSI, RDI, RBP], RAX, 2),
-        Isa::Aarch64 => (X8, std::array::from_fn(|index| X0 + index), X0, 4),
+        Isa::X86_64 => Convention { number: RAX, arguments: [RDI, RSI, RDX, R10, R8, R9], result: RAX, length: 2 },
+        Isa::I386 => Convention { number: RAX, arguments: [RBX, RCX, RDX, RSI, RDI, RBP], result: RAX, length: 2 },
+        Isa::Aarch64 => Convention { number: X8, arguments: std::array::from_fn(|at| X0 + at), result: X0, length: 4 },
     }
 }
 
 impl<T> Machine<T> {
     /// Goes back to the instruction that has just made a system call, as if it had not run.
     pub(super) fn rewind_system_call(&mut self) {
-        let (length, has_fuel, vcpu) = (convention(self.isa()).3, self.state.has_fuel, self.state.vcpu_mut());
+        let (length, has_fuel, vcpu) = (convention(self.isa()).length, self.state.has_fuel, self.state.vcpu_mut());
         vcpu.cpu.pc = GuestAddress(vcpu.cpu.pc.0.wrapping_sub(length));
         vcpu.cpu.ints[FUEL] += u64::from(has_fuel);
         vcpu.announced = Some(vcpu.cpu.pc);
@@ -30,7 +39,7 @@ impl<T> Machine<T> {
     /// Makes the call whose instruction has just run, and says whether that is over.
     pub(super) fn system_call(&mut self) -> Result<bool, Error> {
         let (isa, next, cpu) = (self.isa(), self.pc(), self.state.cpu());
-        let (number, arguments, result, length) = convention(isa);
+        let Convention { number, arguments, result, length } = convention(isa);
         let call = SystemCall {
             number: cpu.ints[number],
             arguments: arguments.map(|register| cpu.ints[register]),

@@ -21,7 +21,6 @@ impl<T> Machine<T> {
         /// The features that `AT_HWCAP` shows on any x86-64 processor, from FPU to SSE2.
         const X86_FEATURES: u64 = 0x0780_8111;
         let (isa, layout) = (self.isa(), self.program().loaded.layout);
-        let (top, size) = layout.stack;
         let header_size = if isa == Isa::I386 { size_of::<Elf32_Phdr>() } else { size_of::<Elf64_Phdr>() };
         let mut auxiliary = vec![
             [AT_HWCAP, if isa == Isa::Aarch64 { features::HWCAP } else { X86_FEATURES }],
@@ -46,8 +45,8 @@ impl<T> Machine<T> {
             return Err(Error::BadArguments("one has a zero byte"));
         }
         let (bytes, stack) =
-            Start { isa, path: &arguments[0], arguments, environment, random, auxiliary }.lay_out(top, 0);
-        if bytes.len() as u64 > size / 4 {
+            Start { isa, path: &arguments[0], arguments, environment, random, auxiliary }.lay_out(layout.stack_top, 0);
+        if bytes.len() as u64 > layout.stack_size / 4 {
             return Err(Error::BadArguments("they take more than a quarter of the stack"));
         }
         self.write(stack.pointer, &bytes)?;

@@ -88,7 +88,7 @@ impl Call<'_> {
     /// Fills argument `index` with a resource's limits.
     pub(super) fn limits(&mut self, resource: u64, index: usize) -> Answer {
         let limit = match resource as u32 {
-            libc::RLIMIT_STACK => self.state.program.loaded.layout.stack.1,
+            libc::RLIMIT_STACK => self.state.program.loaded.layout.stack_size,
             libc::RLIMIT_NOFILE => MAX_DESCRIPTORS as u64,
             libc::RLIMIT_CORE => 0,
             _ => libc::RLIM_INFINITY,
