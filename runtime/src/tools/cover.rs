@@ -176,7 +176,7 @@ fn lcov(files: &[Covered], out: &mut Vec<u8>) -> io::Result<()> {
     let mut sources = BTreeMap::new();
     files.iter().for_each(|file| _ = add_lines(file, &mut sources));
     if sources.is_empty() {
-        super::crash::warn("the lcov file is empty, as no program that ran has source lines; build it with -g");
+        super::warn("the lcov file is empty, as no program that ran has source lines; build it with -g");
     }
     for (path, Source { lines, functions }) in sources {
         out.extend(b"TN:\nSF:".iter().chain(&*one_line(path.as_os_str().as_bytes())).chain(b"\n"));

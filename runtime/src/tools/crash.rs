@@ -9,9 +9,10 @@ use weft_translator::guest::Guest;
 use weft_translator::{Cpu, Trap};
 
 use super::locate::Locator;
+use super::message::write_error;
+use crate::linux;
 use crate::linux::abi::Abi;
 use crate::linux::signal::Fault;
-use crate::linux::{self};
 use crate::trace::Names;
 
 fn signal_name(signal: i32) -> &'static str {
@@ -22,23 +23,6 @@ fn signal_name(signal: i32) -> &'static str {
         SIGFPE => "SIGFPE",
         _ => "SIGTRAP",
     }
-}
-
-/// Writes to standard error without Rust's lock on it, which a signal handler or a forked child cannot take.
-fn write_error(text: &[u8]) {
-    // SAFETY: the call only reads `text`.
-    unsafe { libc::write(libc::STDERR_FILENO, text.as_ptr().cast(), text.len()) };
-}
-
-/// Writes one line of weft's own.
-pub fn warn(message: impl std::fmt::Display) {
-    write_error(format!("weft: {message}\n").as_bytes());
-}
-
-/// Ends the process, as a tool cannot go on.
-pub fn give_up(message: impl std::fmt::Display) -> ! {
-    warn(message);
-    crate::host::exit(crate::command::FAILED)
 }
 
 pub fn report_crash(fault: &Fault, trap: Option<Trap>, cpu: &Cpu, abi: &dyn Abi, guest: &dyn Guest) {

@@ -9,6 +9,7 @@ pub mod gdb;
 mod identity;
 pub mod ledger;
 mod locate;
+mod message;
 mod perf_map;
 mod requests;
 mod stats;
@@ -19,11 +20,12 @@ mod trace;
 use std::cell::RefCell;
 use std::ops::Range;
 
-pub use crash::{report_crash, report_missing_code, report_own_crash, warn};
+pub use crash::{report_crash, report_missing_code, report_own_crash};
 pub use escape::Escaped;
 use execution::Lister;
 pub use identity::Identity;
 use locate::Locator;
+pub use message::warn;
 use perf_map::PerfMap;
 pub use requests::{CoverFormat, Debugging, Execution, Requests, Summary, TextFormat};
 pub use stats::report_stats;
@@ -181,7 +183,7 @@ impl Tools {
                 ledger::settle(tallies, self.locator.get_mut(), &thread.hidden, is_first_process && is_last_program)
             && error.kind() != std::io::ErrorKind::BrokenPipe
         {
-            crash::warn(format_args!("cannot write the report: {error}; name another file with -o"));
+            warn(format_args!("cannot write the report: {error}; name another file with -o"));
         }
     }
 

@@ -26,7 +26,7 @@ impl PerfMap {
             Ok(file) => hidden.keep(Role::PerfMap, &file),
             Err(error) => {
                 hidden.adopt(Role::PerfMap, -1);
-                eprintln!("weft: cannot write {path}: {error}; remove it, or leave out --perf-map");
+                super::warn(format_args!("cannot write {path}: {error}; remove it, or leave out --perf-map"));
             }
         }
         hidden.write(Role::PerfMap, &self.lines);

@@ -9,6 +9,7 @@ use weft_translator::instrument::tally::TALLY_SLOTS;
 
 use super::Summary;
 use super::locate::Locator;
+use super::message::give_up;
 use crate::linux::Areas;
 
 /// Instructions that follow one another.
@@ -53,9 +54,7 @@ impl Tallies {
         let lengths = boundaries.windows(2).map(|pair| (pair[1] - pair[0]) as u8).collect();
         let (slot, _) = self.runs.insert_full(Run { start: boundaries[0], position, lengths });
         if slot == TALLY_SLOTS {
-            super::crash::give_up(format_args!(
-                "the program has more than {TALLY_SLOTS} basic blocks; count a shorter run"
-            ));
+            give_up(format_args!("the program has more than {TALLY_SLOTS} basic blocks; count a shorter run"));
         }
         Some(slot as u32)
     }

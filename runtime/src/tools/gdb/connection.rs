@@ -12,7 +12,7 @@ use crate::linux::{Hidden, Role};
 pub fn accept(port: u16, hidden: &Hidden) -> io::Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
     if port == 0 || io::stderr().is_terminal() {
-        crate::tools::crash::warn(format_args!("waiting for GDB: target remote {}", listener.local_addr()?));
+        crate::tools::warn(format_args!("waiting for GDB: target remote {}", listener.local_addr()?));
     }
     let (stream, _) = listener.accept()?;
     stream.set_nodelay(true)?;
