@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -71,15 +70,11 @@ fn explain(path: &Path, text: &[u8], error: &TextError) -> String {
     let first =
         (span.start.saturating_sub(CONTEXT).max(line.start)..span.start).find(is_boundary).unwrap_or(span.start);
     let last = ((span.start + CONTEXT).min(line.end)..line.end).find(is_boundary).unwrap_or(line.end);
-    // A backslash or a tab in a source line is harmless, and should look as it was typed.
-    let shown = |bytes: &[u8]| {
-        let pieces = bytes.split(|&byte| byte == b'\\').map(|piece| Escaped(piece).to_string().replace("\\t", "    "));
-        pieces.collect::<Vec<_>>().join("\\")
-    };
     let middle = span.end.min(last);
-    let [before, culprit, after] = [first..span.start, span.start..middle, middle..last].map(|part| shown(&text[part]));
+    let [before, culprit, after] =
+        [first..span.start, span.start..middle, middle..last].map(|part| Escaped::source(&text[part]));
     let (margin, carets) = (" ".repeat(before.chars().count()), "^".repeat(culprit.chars().count().max(1)));
-    let name = Escaped(path.as_os_str().as_bytes());
+    let name = Escaped::path(path);
     format!("{name}:{number}:{column}: {error}\n  {before}{culprit}{after}\n  {margin}{carets}")
 }
 

@@ -13,8 +13,6 @@ mod variables;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
@@ -78,20 +76,16 @@ pub enum Refusal {
     Module(#[from] ModuleError),
 }
 
-fn shown(path: &Path) -> Escaped<'_> {
-    Escaped(path.as_os_str().as_bytes())
-}
-
 /// Why `weft compile` has written nothing.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{}: {}", shown(.0), .1)]
+    #[error("{}: {}", Escaped::path(.0), .1)]
     Input(PathBuf, Refusal),
-    #[error("{}: cannot write: {}; name another file, or make room", shown(.0), .1)]
+    #[error("{}: cannot write: {}; name another file, or make room", Escaped::path(.0), .1)]
     Output(PathBuf, io::Error),
-    #[error("{}: cannot run the compiler: {}; install it, or name one in ${}", shown(.0), .1, .2)]
+    #[error("{}: cannot run the compiler: {}; install it, or name one in ${}", Escaped::path(.0), .1, .2)]
     NoCompiler(PathBuf, io::Error, &'static str),
-    #[error("{} failed with {}; mend what it reports", shown(.0), .1)]
+    #[error("{} failed with {}; mend what it reports", Escaped::path(.0), .1)]
     CompilerFailed(PathBuf, ExitStatus),
 }
 
@@ -118,8 +112,8 @@ impl Request {
     }
 
     fn check(&self, input: &Path) -> Result<(), Refusal> {
-        let identity = |path: &Path| fs::metadata(path).map(|metadata| (metadata.dev(), metadata.ino()));
-        if identity(&self.output).ok() == Some(identity(input)?) {
+        fs::metadata(input)?;
+        if output::is_same_file(input, &self.output) {
             return Err(Refusal::IsOutput);
         }
         if !cc::takes(input) {
@@ -162,7 +156,8 @@ fn print(remarks: &[Remark]) -> io::Result<()> {
     let (here, mut out) = (std::env::current_dir().unwrap_or_default(), io::BufWriter::new(io::stderr()));
     for Remark { place, line, text } in remarks {
         let line = if *line == 0 { String::new() } else { format!(":{line}") };
-        writeln!(out, "{}{line}: {}", shown(place.strip_prefix(&here).unwrap_or(place)), Escaped(text.as_bytes()))?;
+        let place = Escaped::path(place.strip_prefix(&here).unwrap_or(place));
+        writeln!(out, "{place}{line}: {}", Escaped(text.as_bytes()))?;
     }
     out.flush()
 }

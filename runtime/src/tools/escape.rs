@@ -1,9 +1,23 @@
 //! Text from a guest, made safe for a terminal or a line of a report.
 
 use std::fmt::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 /// Shows bytes as text, with control characters and anything that is not UTF-8 as escapes.
 pub struct Escaped<'a>(pub &'a [u8]);
+
+impl<'a> Escaped<'a> {
+    pub fn path(path: &'a Path) -> Self {
+        Self(path.as_os_str().as_bytes())
+    }
+
+    /// Part of a line of source. A backslash or a tab there is harmless, and should look as it was typed.
+    pub fn source(text: &[u8]) -> String {
+        let pieces = text.split(|&byte| byte == b'\\').map(|piece| Escaped(piece).to_string().replace("\\t", "    "));
+        pieces.collect::<Vec<_>>().join("\\")
+    }
+}
 
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {

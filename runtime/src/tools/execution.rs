@@ -23,7 +23,8 @@ pub struct Lister {
     out: Vec<u8>,
 }
 
-fn record(block: GuestAddress, tracer: &mut Tracer, locator: &mut Locator) -> Option<Location> {
+/// The place of `block`, unless the options leave it out.
+fn selected(block: GuestAddress, tracer: &mut Tracer, locator: &mut Locator) -> Option<Location> {
     let start = Some(Location::of(block, locator)).filter(|start| tracer.printer.options().selects(start));
     tracer.has_matched |= start.is_some();
     start
@@ -50,7 +51,7 @@ impl Lister {
         for block in blocks {
             let line = self.lines.entry(block).or_insert_with(|| {
                 let first = self.text.len();
-                if let Some(start) = record(block, tracer, locator) {
+                if let Some(start) = selected(block, tracer, locator) {
                     tracer.printer.write(&Record::Exec { start, registers: Vec::new() }, Some(origin), &mut self.text);
                 }
                 first..self.text.len()
@@ -64,7 +65,7 @@ impl Lister {
 
 /// Writes the block that `thread` is about to run, with its registers.
 pub fn list_with_registers(thread: &Thread, tracer: &mut Tracer, locator: &mut Locator) {
-    if let Some(start) = record(thread.vcpu.cpu.pc, tracer, locator) {
+    if let Some(start) = selected(thread.vcpu.cpu.pc, tracer, locator) {
         let registers =
             thread.process.abi.registers(&thread.vcpu.cpu).into_iter().map(|(name, value)| (name, Hex(value)));
         tracer.write(thread, [Record::Exec { start, registers: registers.collect() }]);

@@ -4,7 +4,6 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rangemap::RangeSet;
@@ -56,7 +55,7 @@ struct Modules {
 impl Modules {
     fn number(&mut self, path: &Path, mapped: Range<u64>) -> usize {
         self.numbers.get(path.as_os_str()).copied().unwrap_or_else(|| {
-            let name = Escaped(path.as_os_str().as_bytes()).to_string();
+            let name = Escaped::path(path).to_string();
             self.numbers.insert(path.into(), self.all.len());
             self.all.push(Module { path: path.into(), name, mapped, symbols: OnceCell::new(), lines: OnceCell::new() });
             self.all.len() - 1
@@ -79,11 +78,7 @@ pub struct Locator {
 
 /// The lines of a source file. Its path comes from the guest, so it is read only if it is a plain file.
 fn read_source(path: &Path) -> Vec<String> {
-    let printable = |line: &[u8]| {
-        let pieces = line.trim_ascii_end().split(|&byte| byte == b'\\');
-        let escaped = pieces.map(|piece| Escaped(piece).to_string().replace("\\t", "    "));
-        escaped.collect::<Vec<_>>().join("\\")
-    };
+    let printable = |line: &[u8]| Escaped::source(line.trim_ascii_end());
     let text = debug_file::map(path);
     let text = text.as_deref().map(|text| text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text));
     text.map(|text| text.split(|&byte| byte == b'\n').map(printable).collect()).unwrap_or_default()
@@ -140,6 +135,6 @@ impl Names for Locator {
         let path = lines.path(row);
         let source = self.sources.entry(path.into()).or_insert_with(|| read_source(path));
         let text = source.get((row.line as usize).wrapping_sub(1)).cloned();
-        Some(SourceLine { file: Escaped(path.as_os_str().as_bytes()).to_string(), line: row.line, text })
+        Some(SourceLine { file: Escaped::path(path).to_string(), line: row.line, text })
     }
 }

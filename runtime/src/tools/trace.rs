@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::os::fd::RawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
@@ -41,7 +40,7 @@ fn mapping(range: &Range<u64>, protection: Option<i32>, file: Option<(&Path, u64
         end: Hex(range.end),
         permissions: protection
             .map(|bits| letters.iter().map(|it| if bits & it.0 == 0 { '-' } else { it.1 }).collect()),
-        file: file.map(|(path, _)| Escaped(path.as_os_str().as_bytes()).to_string()),
+        file: file.map(|(path, _)| Escaped::path(path).to_string()),
         file_offset: file.map(|(_, offset)| offset),
     }
 }

@@ -3,8 +3,6 @@
 mod memory;
 mod value;
 
-use std::fmt::Write;
-
 use crate::elf::Isa;
 use crate::host::{Errno, Outcome, Sysno, system_call};
 use crate::kernel::table::{Argument, Names, Request, Structure};
@@ -39,23 +37,19 @@ impl Line {
                 arguments[index].clone().unwrap_or_else(|| describe(request, index, argument, result))
             })
             .collect();
-        let mut text = match request.name {
-            "" => format!("{} syscall_{}(", thread_id(), request.number),
-            name => format!("{} {name}(", thread_id()),
-        };
-        let _ = match outcome {
-            None => writeln!(text, "{}) = ?", arguments.join(", ")),
+        let ending = match outcome {
+            None => "?".into(),
             Some(Ok(result)) => {
-                let kind = request.row.map_or(Argument::Long, |row| row.result);
-                writeln!(text, "{}) = {}", arguments.join(", "), value::describe(request.isa, kind, result))
+                value::describe(request.isa, request.row.map_or(Argument::Long, |row| row.result), result)
             }
-            Some(Err(Errno::ERESTARTSYS)) => writeln!(text, "{}) = ? (restarted after a signal)", arguments.join(", ")),
+            Some(Err(Errno::ERESTARTSYS)) => "? (restarted after a signal)".into(),
             Some(Err(errno)) => match errno.name_and_description() {
-                Some((name, description)) => writeln!(text, "{}) = -1 {name} ({description})", arguments.join(", ")),
-                None => writeln!(text, "{}) = -1 (error {})", arguments.join(", "), errno.into_raw()),
+                Some((name, description)) => format!("-1 {name} ({description})"),
+                None => format!("-1 (error {})", errno.into_raw()),
             },
         };
-        text
+        let name = if request.name.is_empty() { &format!("syscall_{}", request.number) } else { request.name };
+        format!("{} {name}({}) = {ending}\n", thread_id(), arguments.join(", "))
     }
 }
 
