@@ -6,6 +6,7 @@
 mod connection;
 mod registers;
 mod server;
+mod target;
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering};
