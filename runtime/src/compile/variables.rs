@@ -67,14 +67,22 @@ fn is_unoptimized(producer: &[u8]) -> bool {
     producer.starts_with(b"GNU C") && options().next().is_some() && level.is_none_or(|level| level == b"-O0")
 }
 
+/// A subprogram whose entries are being read.
+#[derive(Clone, Copy)]
+struct Enclosing {
+    depth: isize,
+    /// Its place among the unit's functions, if it has code.
+    index: Option<usize>,
+    /// Whether its variables' offsets count from the canonical frame address.
+    has_usual_base: bool,
+}
+
 fn read_unit(unit: Unit<'_>, with_declarations: bool) -> gimli::Result<Vec<(u64, Description)>> {
     let (mut functions, mut entries) = (Vec::<(u64, Description)>::new(), unit.entries());
-    // The depth of each subprogram around the entry, and its index if it has code.
-    let (mut open, mut is_plain) = (Vec::<(isize, Option<(usize, bool)>)>::new(), false);
+    let (mut open, mut is_plain) = (Vec::<Enclosing>::new(), false);
     while let Some(entry) = entries.next_dfs()? {
-        open.truncate(open.partition_point(|function| function.0 < entry.depth()));
-        let current = open.last().and_then(|function| function.1);
-        match (entry.tag(), current) {
+        open.truncate(open.partition_point(|function| function.depth < entry.depth()));
+        match (entry.tag(), open.last().copied()) {
             (DW_TAG_compile_unit, _) => {
                 is_plain = text(unit, entry.attr_value(DW_AT_producer)).is_some_and(is_unoptimized);
             }
@@ -82,20 +90,20 @@ fn read_unit(unit: Unit<'_>, with_declarations: bool) -> gimli::Result<Vec<(u64,
                 // A nested function reaches many of its parent's variables from one address. A member of a local class
                 // is deeper, and does not.
                 let is_nested = entry.has_attr(DW_AT_static_link);
-                for (parent, _) in open.iter().filter_map(|function| function.1).filter(|_| is_nested) {
+                for parent in open.iter().filter_map(|function| function.index).filter(|_| is_nested) {
                     functions[parent].1.keeps_bounds = false;
                 }
                 let start = unit.die_ranges(entry)?.next()?.map(|code| code.begin);
                 let base = operations(unit, entry.attr_value(DW_AT_frame_base));
                 let has_usual_base = matches!(base[..], [Operation::CallFrameCFA]);
-                open.push((entry.depth(), start.map(|_| (functions.len(), has_usual_base))));
+                open.push(Enclosing { depth: entry.depth(), index: start.map(|_| functions.len()), has_usual_base });
                 let keeps_bounds = is_plain && has_usual_base;
                 functions.extend(start.map(|start| {
                     let has_small_result = keeps_bounds && has_small_result(unit, entry);
                     (start, Description { variables: Vec::new(), keeps_bounds, has_small_result })
                 }));
             }
-            (DW_TAG_variable | DW_TAG_formal_parameter, Some((index, has_usual_base))) => {
+            (DW_TAG_variable | DW_TAG_formal_parameter, Some(Enclosing { index: Some(index), has_usual_base, .. })) => {
                 let (function, location) = (&mut functions[index].1, entry.attr_value(DW_AT_location));
                 let offset = match operations(unit, location)[..] {
                     [Operation::FrameOffset { offset }] if has_usual_base => i32::try_from(offset).ok(),

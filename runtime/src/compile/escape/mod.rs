@@ -192,20 +192,21 @@ impl<'a> Function<'a> {
         let slots = slots::promote(&mut graph, frame, self.program);
         let mut rewritten = None;
         if growth != 0 || slots.iter().any(|slot| matches!(slot.verdict, Verdict::Register(_))) {
-            let mut patch = None;
             if growth != 0 {
                 heap::grow_frame(&mut graph, growth, convention);
             }
             let blocks = fuse::fuse(&graph, self, optimizer);
-            if growth != 0 {
-                let calls =
-                    graph.nodes.iter().filter(|node| matches!(node.exit, Exit::Call(_))).map(|node| node.address());
-                let mut places: Vec<_> = blocks.iter().map(|block| block.start.0).chain(calls).collect();
-                places.sort_unstable();
-                patch = Some(self.tables.grown(self.entry, &self.rows, &places, growth)?);
-            }
+            let patch = if growth == 0 { None } else { Some(self.unwind_patch(&graph, &blocks, growth)?) };
             rewritten = Some(Rewritten { code: self.entry.code.clone(), blocks, patch });
         }
         Some(Decisions { graph, frame: frame.clone(), slots, allocations, rewritten })
+    }
+
+    /// The unwind entry for a frame that has grown. It must hold at each new instruction and at each call.
+    fn unwind_patch(&self, graph: &Graph, blocks: &[Block], growth: i64) -> Option<(u64, Vec<u8>)> {
+        let calls = graph.nodes.iter().filter(|node| matches!(node.exit, Exit::Call(_))).map(|node| node.address());
+        let mut places: Vec<_> = blocks.iter().map(|block| block.start.0).chain(calls).collect();
+        places.sort_unstable();
+        self.tables.grown(self.entry, &self.rows, &places, growth)
     }
 }
