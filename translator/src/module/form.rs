@@ -140,8 +140,8 @@ pub(super) struct Decoder<'a> {
 }
 
 impl Decoder<'_> {
-    /// Appends the form's ops, and gives their number. They have yet to be checked against the rules.
-    pub fn decode(&mut self, builder: &Builder<'_>) -> Result<usize> {
+    /// Appends the form's ops. They have yet to be checked against the rules.
+    pub fn decode(&mut self, builder: &Builder<'_>) -> Result<()> {
         let count = self.form.count()?;
         require(count <= MAX_OPS, "an instruction has too many ops")?;
         let first = builder.op_count();
@@ -171,7 +171,7 @@ impl Decoder<'_> {
             }
             builder.push(op);
         }
-        Ok(count)
+        Ok(())
     }
 
     #[inline]

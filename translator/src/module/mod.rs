@@ -1,4 +1,4 @@
-//! Modules: programs whose code is bytecode. A [`Module`] is a verified `.wbc` file, which `docs/modules.md` specifies.
+//! Modules: programs whose code is bytecode. A [`Module`] is a verified `.wbc` file, which `docs/bytecode.md` specifies.
 //!
 //! Code is a set of instructions, each a few ops at a guest address. No value passes from one instruction to the next,
 //! so a block can start or stop at any of them, and the engines treat a [`ModuleGuest`] as any other guest.
@@ -196,11 +196,10 @@ impl Module {
     /// block lacks a final exit if the instruction goes on to the next.
     pub fn instruction(&self, address: GuestAddress, block: &mut Block) -> bool {
         let builder = Builder::new(block, address, self.float_rules);
-        let found = self.code.instructions(&self.bytes, address).seek(address);
-        found.inspect(|instruction| builder.instruction(address, instruction.length)).is_some_and(|instruction| {
-            instruction.append_to(&builder);
-            true
-        })
+        let Some(instruction) = self.code.instructions(&self.bytes, address).seek(address) else { return false };
+        builder.instruction(address, instruction.length);
+        instruction.append_to(&builder);
+        true
     }
 
     /// The byte that the program starts with at `address`.

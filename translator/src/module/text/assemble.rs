@@ -6,7 +6,7 @@ use super::expression::{Parser, Scope};
 use super::lexer::{self, Cursor, Token, TokenKind};
 use super::names::{Meaning, Names};
 use super::statement::{self, Step};
-use super::{Conventions, Result, TextError, data};
+use super::{Conventions, FLOAT_RULES, PROTECTIONS, Result, SYMBOL_KINDS, TextError, data};
 use crate::GuestAddress;
 use crate::bytecode::{Block, Builder, FloatRules, Type};
 use crate::module::{MAX_LENGTH, Module, ModuleBuilder, ModuleError, Protection, Segment, Symbol, SymbolKind};
@@ -21,10 +21,6 @@ const CODE: usize = 0;
 /// Stands among the sections for the data that `at` places.
 const PLACED: usize = SECTIONS.len();
 const OBJECT_ALIGNMENT: u64 = 16;
-
-pub(super) const FLOAT_RULES: [(&str, FloatRules); 2] = [("sse", FloatRules::Sse), ("arm", FloatRules::Arm)];
-pub(super) const SYMBOL_KINDS: [(&str, SymbolKind); 2] =
-    [("function", SymbolKind::Function), ("data", SymbolKind::Data)];
 
 /// What the lines that follow add to.
 #[derive(Clone, Copy)]
@@ -61,19 +57,7 @@ struct Assembler<'a> {
 /// # Panics
 /// If `abis` is empty.
 pub fn assemble<'a>(text: &'a [u8], abis: &'a [Conventions]) -> Result<Module> {
-    let (mut abi, mut skipped) = (&abis[0], 0);
-    let mut lines = lexer::lines(text).map(|line| lexer::tokens(text, line)).enumerate();
-    if let Some((number, first)) = lines.find(|(_, tokens)| !tokens.as_ref().is_ok_and(|tokens| tokens.len() == 1))
-        && let mut tokens = Cursor(&first?)
-        && tokens.accept("abi")
-    {
-        let (token, name) = (tokens.peek(0), tokens.joined());
-        let all = abis.iter().map(|abi| abi.name).collect::<Vec<_>>().join(" or ");
-        let named = abis.iter().find(|abi| abi.name.eq_ignore_ascii_case(&name));
-        (abi, skipped) =
-            (named.ok_or_else(|| token.error(format_args!("there is no such ABI; use {all}")))?, number + 1);
-        tokens.finish()?;
-    }
+    let (abi, skipped) = named_abi(text, abis)?.unwrap_or((&abis[0], 0));
     let mut first = Assembler::new(abi, Names::new(abi), None);
     first.read(text, skipped)?;
     let module = ModuleBuilder::new(abi.name, first.float_rules.unwrap_or(abi.processor.float_rules()));
@@ -81,6 +65,25 @@ pub fn assemble<'a>(text: &'a [u8], abis: &'a [Conventions]) -> Result<Module> {
     let mut second = Assembler::new(abi, first.names, Some(module));
     second.read(text, skipped)?;
     second.finish(text)
+}
+
+/// The ABI that the first line with any tokens names, and the number of lines to the end of that one.
+fn named_abi<'a>(text: &[u8], abis: &'a [Conventions]) -> Result<Option<(&'a Conventions, usize)>> {
+    for (number, line) in (1..).zip(lexer::lines(text)) {
+        let mut tokens = Cursor(&lexer::tokens(text, line)?);
+        if tokens.is_at_end() {
+            continue;
+        }
+        if !tokens.accept("abi") {
+            break;
+        }
+        let (token, name) = (tokens.peek(0), tokens.joined());
+        let all = abis.iter().map(|abi| abi.name).collect::<Vec<_>>().join(" or ");
+        let named = abis.iter().find(|abi| abi.name.eq_ignore_ascii_case(&name));
+        let abi = named.ok_or_else(|| token.error(format_args!("there is no such ABI; use {all}")))?;
+        return tokens.finish().map(|()| Some((abi, number)));
+    }
+    Ok(None)
 }
 
 impl<'a> Assembler<'a> {
@@ -133,7 +136,9 @@ impl<'a> Assembler<'a> {
     fn constants<const COUNT: usize>(&self, tokens: &mut Cursor<'a, '_>) -> Result<[u64; COUNT]> {
         let mut numbers = [0; COUNT];
         for (index, number) in numbers.iter_mut().enumerate() {
-            (index > 0).then(|| tokens.expect(",")).transpose()?;
+            if index > 0 {
+                tokens.expect(",")?;
+            }
             *number = self.parse(tokens, |parser| parser.constant())?;
         }
         Ok(numbers)
@@ -194,7 +199,7 @@ impl<'a> Assembler<'a> {
             self.names.scope = name.text();
         } else if tokens.accept("=") {
             tokens.peek(0).require(self.data(*tokens)?, "expected data, such as \"text\", i32 1, 2 or zeros 64")?;
-            tokens.0 = &tokens.0[tokens.0.len() - 1..];
+            tokens.skip_rest();
         }
         Ok(())
     }
@@ -222,7 +227,7 @@ impl<'a> Assembler<'a> {
             return once(self.float_rules.replace(rules).is_none());
         }
         let Some(mut module) = self.module.take() else {
-            tokens.0 = &tokens.0[tokens.0.len() - 1..];
+            tokens.skip_rest();
             return Ok(());
         };
         if word.is("entry") {
@@ -262,7 +267,9 @@ impl<'a> Assembler<'a> {
         tokens.expect(",")?;
         let protection = Protection::from_bits(tokens.choose(&PROTECTIONS)? as u8);
         self.places.insert(("the segment", address), word);
-        self.module.iter_mut().for_each(|module| _ = module.segment(Segment { address, size, protection }));
+        if let Some(module) = &mut self.module {
+            module.segment(Segment { address, size, protection });
+        }
         Ok(())
     }
 
@@ -284,7 +291,9 @@ impl<'a> Assembler<'a> {
             Some(ty) => {
                 let bytes = self.parse(&mut tokens, |parser| data::items(parser, ty))?;
                 self.places.insert(("the data", address), first);
-                self.module.iter_mut().for_each(|module| _ = module.data(address, &bytes));
+                if let Some(module) = &mut self.module {
+                    module.data(address, &bytes);
+                }
                 bytes.len() as u64
             }
             None if first.is("zeros") => self.constants::<1>(&mut tokens)?[0],
@@ -392,6 +401,3 @@ impl<'a> Assembler<'a> {
         })
     }
 }
-
-/// The words for a protection, by its bits for reading, writing and executing.
-pub(super) const PROTECTIONS: [&str; 8] = ["none", "r", "w", "rw", "x", "rx", "wx", "rwx"];

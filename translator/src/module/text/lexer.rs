@@ -165,6 +165,10 @@ impl<'a> Cursor<'a, '_> {
         token
     }
 
+    pub fn skip_rest(&mut self) {
+        self.0 = &self.0[self.0.len() - 1..];
+    }
+
     pub fn is_at_end(&self) -> bool {
         self.0.len() == 1
     }

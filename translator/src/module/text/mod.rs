@@ -5,6 +5,7 @@ mod data;
 mod expression;
 mod lexer;
 mod names;
+mod op;
 mod print;
 mod statement;
 
@@ -13,7 +14,15 @@ use std::ops::Range;
 pub use assemble::assemble;
 pub use print::disassemble;
 
+use super::SymbolKind;
+use crate::bytecode::FloatRules;
 use crate::guest::Guest;
+
+// The words that both the assembler and the printer use.
+const FLOAT_RULES: [(&str, FloatRules); 2] = [("sse", FloatRules::Sse), ("arm", FloatRules::Arm)];
+const SYMBOL_KINDS: [(&str, SymbolKind); 2] = [("function", SymbolKind::Function), ("data", SymbolKind::Data)];
+/// By the bits for reading, writing and executing.
+const PROTECTIONS: [&str; 8] = ["none", "r", "w", "rw", "x", "rx", "wx", "rwx"];
 
 /// What the text form needs to know of an ABI. Registers are indexes into [`Cpu::ints`](crate::Cpu::ints).
 #[derive(Clone, Copy, Debug)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter, from_fn};
 
-use super::assemble::{FLOAT_RULES, PROTECTIONS, SYMBOL_KINDS};
+use super::{FLOAT_RULES, PROTECTIONS, SYMBOL_KINDS};
 use crate::GuestAddress;
 use crate::bytecode::Block;
 use crate::guest::Guest;
