@@ -3,8 +3,8 @@
 mod multimap;
 mod small_map;
 
-pub use multimap::MultiMap;
-pub use small_map::{SmallMap, SmallSet};
+pub(crate) use multimap::MultiMap;
+pub(crate) use small_map::SmallMap;
 
 /// Declares a 32-bit index into one of the translator's tables.
 macro_rules! id {

@@ -10,7 +10,7 @@ struct Node<V> {
 
 /// Maps small indexes to lists. The newest element of each list is inline, and older ones share one pool.
 #[derive(Debug)]
-pub struct MultiMap<V> {
+pub(crate) struct MultiMap<V> {
     newest: Vec<Option<Node<V>>>,
     pool: Vec<Node<V>>,
 }

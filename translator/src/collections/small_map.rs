@@ -1,13 +1,13 @@
-//! A map and a set that stay inline and search linearly while they are small, then spill to open addressing.
+//! A map that stays inline and searches linearly while it is small, then spills to open addressing.
 
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
 use super::hash;
 
-/// A map from integer-like keys that holds `INLINE` entries without allocating, and iterates in insertion order.
+/// A map from integer-like keys that holds `INLINE` entries without allocating.
 #[derive(Clone, Debug)]
-pub struct SmallMap<K, V, const INLINE: usize> {
+pub(crate) struct SmallMap<K, V, const INLINE: usize> {
     entries: SmallVec<[(K, V); INLINE]>,
     /// Positions in `entries`. Empty until they outnumber `INLINE`.
     positions: HashTable<u32>,
@@ -47,42 +47,10 @@ impl<K: Copy + Eq + Into<u64>, V, const INLINE: usize> SmallMap<K, V, INLINE> {
         &mut self.entries[at].1
     }
 
-    /// The entries, oldest first.
-    pub fn entries(&self) -> &[(K, V)] {
-        &self.entries
-    }
-
     /// Empties the map and keeps its memory.
     pub fn clear(&mut self) {
         self.entries.clear();
         self.positions.clear();
-    }
-}
-
-/// A set of integer-like keys that holds `INLINE` of them without allocating.
-#[derive(Clone, Debug)]
-pub struct SmallSet<K, const INLINE: usize>(SmallMap<K, (), INLINE>);
-
-impl<K, const INLINE: usize> Default for SmallSet<K, INLINE> {
-    fn default() -> Self {
-        Self(SmallMap::default())
-    }
-}
-
-impl<K: Copy + Eq + Into<u64>, const INLINE: usize> SmallSet<K, INLINE> {
-    /// Adds `key`.
-    pub fn insert(&mut self, key: K) {
-        self.0.get_or_insert_with(key, || ());
-    }
-
-    /// Whether `key` was added.
-    pub fn contains(&self, key: K) -> bool {
-        self.0.get(key).is_some()
-    }
-
-    /// Empties the set and keeps its memory.
-    pub fn clear(&mut self) {
-        self.0.clear();
     }
 }
 
@@ -106,7 +74,7 @@ mod tests {
                     model.push((key, turn));
                 }
             }
-            prop_assert_eq!(map.entries(), &model[..]);
+            prop_assert_eq!(&map.entries[..], &model[..]);
             for key in 0..40 {
                 prop_assert_eq!(map.get(key), model.iter().find(|entry| entry.0 == key).map(|entry| &entry.1));
             }
