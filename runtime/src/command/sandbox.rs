@@ -78,8 +78,11 @@ impl Run {
         }
         // The guest knows a folder by the host's paths, so that its arguments mean what they do in the shell.
         for folder in &self.sandbox.folders {
-            for path in [std::path::absolute(folder), folder.canonicalize()] {
-                let granted = linux.dir(folder, path.as_ref().unwrap_or(folder));
+            let paths = [std::path::absolute(folder), folder.canonicalize()];
+            let mut paths = Vec::from(paths.map(|path| path.unwrap_or_else(|_| folder.clone())));
+            paths.dedup();
+            for path in paths {
+                let granted = linux.dir(folder, path);
                 linux = granted.or(Err(Failure::of_file(FAILED, folder.as_os_str(), "no such folder; check --dir")))?;
             }
         }
