@@ -9,33 +9,34 @@
 #include <sys/uio.h>
 #include <time.h>
 
-static int fails_with(long result, int error)
-{
-    return result == -1 && errno == error;
-}
-
 static void files(void)
 {
     char text[32] = "", folder[4096];
     struct stat status;
-    EXPECT(!mkdir("inner", 0755) && fails_with(mkdir("inner", 0755), EEXIST), "mkdir: %m");
+    EXPECT(!mkdir("inner", 0755), "mkdir: %m");
+    EXPECT_ERROR(mkdir("inner", 0755), EEXIST);
     FILE *stream = fopen("inner/../inner/file", "w+");
     EXPECT(stream && fputs("0123456789", stream) >= 0 && !fseek(stream, -4, SEEK_END) && ftell(stream) == 6, "seek: %m");
     EXPECT(fgets(text, sizeof text, stream) && !strcmp(text, "6789") && !fclose(stream), "read %s", text);
     int file = open("inner/file", O_WRONLY | O_APPEND), copy = dup(file);
     EXPECT(writev(copy, (struct iovec[]){{"a", 1}, {"bc", 2}}, 2) == 3 && lseek(file, 0, SEEK_CUR) == 13, "append: %m");
-    EXPECT(fails_with(read(file, text, 1), EBADF) && !close(file) && fails_with(close(file), EBADF), "close: %m");
+    EXPECT_ERROR(read(file, text, 1), EBADF);
+    EXPECT(!close(file), "close: %m");
+    EXPECT_ERROR(close(file), EBADF);
     EXPECT(!ftruncate(copy, 12) && !fstat(copy, &status) && status.st_size == 12 && S_ISREG(status.st_mode), "size: %m");
-    EXPECT(!rename("inner/file", "moved") && fails_with(stat("inner/file", &status), ENOENT), "rename: %m");
+    EXPECT(!rename("inner/file", "moved"), "rename: %m");
+    EXPECT_ERROR(stat("inner/file", &status), ENOENT);
     EXPECT(!chmod("moved", 0640) && !utimensat(AT_FDCWD, "moved", (struct timespec[]){{1, 2}, {3, 4}}, 0), "chmod: %m");
     EXPECT(!stat("moved", &status) && (status.st_mode & 0777) == 0640 && status.st_mtime == 3, "the changes are lost");
     EXPECT(!symlink("moved", "link") && readlink("link", text, 32) == 5 && !lstat("link", &status), "link: %m");
-    EXPECT(S_ISLNK(status.st_mode) && fails_with(open("link/", O_RDONLY), ENOTDIR), "a link is a folder");
+    EXPECT(S_ISLNK(status.st_mode), "lstat followed the link");
+    EXPECT_ERROR(open("link/", O_RDONLY), ENOTDIR);
     EXPECT(!chdir("inner") && getcwd(folder, sizeof folder) && !strcmp(strrchr(folder, '/'), "/inner"), "chdir: %m");
     file = open("../link", O_RDONLY);
     char *mapped = mmap(NULL, 8192, PROT_READ, MAP_PRIVATE, file, 0);
     EXPECT(mapped != MAP_FAILED && !strcmp(mapped, "0123456789ab"), "mmap: %m");
-    EXPECT(fails_with(read(file, mapped, 1), EFAULT) && read(file, text, 1) == 1 && *text == '0', "a failed read moved");
+    EXPECT_ERROR(read(file, mapped, 1), EFAULT);
+    EXPECT(read(file, text, 1) == 1 && *text == '0', "a failed read moved");
     for (int index = 0; index < 3000; index++) {
         sprintf(text, "entry-%d", index);
         EXPECT(!close(creat(text, 0644)), "creat: %m");
@@ -60,7 +61,8 @@ static void memory(void)
     pages[0] = pages[4096] = 1;
     EXPECT(!madvise(pages, 4096, MADV_DONTNEED) && !pages[0] && pages[4096], "madvise: %m");
     EXPECT(getrandom(pages, 64, 0) == 64 && memcmp(pages, pages + 32, 32), "getrandom: %m");
-    EXPECT(!munmap(pages + 4096, 4096) && fails_with(mprotect(pages, 8192, PROT_READ), ENOMEM), "munmap: %m");
+    EXPECT(!munmap(pages + 4096, 4096), "munmap: %m");
+    EXPECT_ERROR(mprotect(pages, 8192, PROT_READ), ENOMEM);
 }
 
 static void clocks(void)
@@ -83,9 +85,12 @@ static void refusals(const char *outside)
         EXPECT(unlink(path) < 0 && rename(path, "taken") < 0 && rename("moved", path) < 0, "moved %s", path);
         EXPECT(link(path, "taken") < 0 && truncate(path, 0) < 0 && chmod(path, 0) < 0 && !opendir(ways[index]), "reached %s", path);
     }
-    EXPECT(fails_with(symlink("../outside", "lure"), EPERM) && fails_with(symlink("/", "lure"), EPERM), "symlink: %m");
-    EXPECT(fails_with(socket(AF_UNIX, SOCK_STREAM, 0), ENOSYS) && fork() < 0 && kill(1, 0) < 0, "another process");
-    EXPECT(fails_with(execl("moved", "moved", NULL), ENOSYS) && !getenv("PATH"), "the host's programs");
+    EXPECT_ERROR(symlink("../outside", "lure"), EPERM);
+    EXPECT_ERROR(symlink("/", "lure"), EPERM);
+    EXPECT_ERROR(socket(AF_UNIX, SOCK_STREAM, 0), ENOSYS);
+    EXPECT(fork() < 0 && kill(1, 0) < 0, "another process");
+    EXPECT_ERROR(execl("moved", "moved", NULL), ENOSYS);
+    EXPECT(!getenv("PATH"), "the host's variables");
     EXPECT(mmap(NULL, 1 << 30, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED, "passed the limit");
 }
 
