@@ -17,8 +17,8 @@ unsafe impl Send for Flag {}
 pub struct Interrupter(Arc<Mutex<Option<Flag>>>);
 
 impl Interrupter {
-    /// Makes the machine stop with [`Stop::Interrupted`](super::Stop::Interrupted) within a few instructions, or at once
-    /// when it next runs. A hook or a system call that is in progress ends first.
+    /// Makes the machine stop with [`Stop::Interrupted`](super::Stop::Interrupted) within a few instructions, or at
+    /// once when it next runs. A hook or a system call that is in progress ends first.
     pub fn interrupt(&self) {
         // SAFETY: the flag is there for as long as it is here.
         lock(&self.0).iter().for_each(|flag| unsafe { flag.0.as_ref() }.store(1, Ordering::Relaxed));

@@ -1,4 +1,4 @@
-//! What differs between the guests' processors: their first state, their stack pointer and the width of their addresses.
+//! What differs between the guests' processors: the first state, the stack pointer and the width of an address.
 
 use std::ops::Range;
 

@@ -1,4 +1,4 @@
-//! Modules: programs whose code is bytecode. A [`Module`] is a verified `.wbc` file, which `docs/bytecode.md` specifies.
+//! Modules: programs whose code is bytecode. A [`Module`] is a verified `.wbc` file, as `docs/bytecode.md` specifies.
 //!
 //! Code is a set of instructions, each a few ops at a guest address. No value passes from one instruction to the next,
 //! so a block can start or stop at any of them, and the engines treat a [`ModuleGuest`] as any other guest.
