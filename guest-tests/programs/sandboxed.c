@@ -26,7 +26,9 @@ static void files(void)
     EXPECT(!ftruncate(copy, 12) && !fstat(copy, &status) && status.st_size == 12 && S_ISREG(status.st_mode), "size: %m");
     EXPECT(!rename("inner/file", "moved"), "rename: %m");
     EXPECT_ERROR(stat("inner/file", &status), ENOENT);
-    EXPECT(!chmod("moved", 0640) && !utimensat(AT_FDCWD, "moved", (struct timespec[]){{1, 2}, {3, 4}}, 0), "chmod: %m");
+    /* An owner needs no permission to read for these. Root always has it, so only another user puts that to the test. */
+    EXPECT(!chmod("moved", 0) && !utimensat(AT_FDCWD, "moved", (struct timespec[]){{1, 2}, {3, 4}}, 0), "times: %m");
+    EXPECT(!chmod("moved", 0640), "chmod: %m");
     EXPECT(!stat("moved", &status) && (status.st_mode & 0777) == 0640 && status.st_mtime == 3, "the changes are lost");
     EXPECT(!symlink("moved", "link") && readlink("link", text, 32) == 5 && !lstat("link", &status), "link: %m");
     EXPECT(S_ISLNK(status.st_mode), "lstat followed the link");

@@ -37,6 +37,11 @@ pub(super) fn plain(path: &Path) -> PathBuf {
     })
 }
 
+fn file_or_folder(file: File) -> Outcome<File> {
+    let kind = file.metadata().map_err(errno)?.file_type();
+    if kind.is_file() || kind.is_dir() { Ok(file) } else { Err(Errno::EACCES) }
+}
+
 impl Folders {
     pub fn grant(&mut self, host: &Path, guest: &Path, is_writable: bool) -> Result<(), Error> {
         let folder = fs::open(host, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
@@ -87,9 +92,19 @@ impl Folders {
     /// Opens a regular file or a folder.
     pub fn open_plain(&self, path: &Path, flags: OFlags, mode: Mode) -> Outcome<File> {
         // Opening a pipe would wait.
-        let file = self.open(path, flags | OFlags::NONBLOCK | OFlags::NOCTTY, mode)?;
-        let kind = file.metadata().map_err(errno)?.file_type();
-        if kind.is_file() || kind.is_dir() { Ok(file) } else { Err(Errno::EACCES) }
+        self.open(path, flags | OFlags::NONBLOCK | OFlags::NOCTTY, mode).and_then(file_or_folder)
+    }
+
+    /// As [`Self::open_plain`], for a change. An owner may change the mode and times of a file that it cannot read, so
+    /// unless `flags` ask to write, such a file is only found.
+    pub fn open_to_change(&self, path: &Path, flags: OFlags) -> Outcome<File> {
+        let file = match self.open_plain(path, flags, Mode::empty()) {
+            Err(Errno::EACCES) if !flags.contains(OFlags::WRONLY) => {
+                self.find(path, !flags.contains(OFlags::NOFOLLOW)).and_then(file_or_folder)
+            }
+            opened => opened,
+        }?;
+        if self.is_writable(path) { Ok(file) } else { Err(Errno::EROFS) }
     }
 
     /// Finds a file without opening it.

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
@@ -197,16 +198,20 @@ impl Call<'_> {
             require(host.is_changeable, Errno::EROFS)?;
             change(&host.file)
         } else {
-            let (path, folders) = (self.path(name)?, self.folders()?);
-            let file = folders.open_plain(&path, flags, Mode::empty())?;
-            require(folders.is_writable(&path), Errno::EROFS)?;
-            change(&file)
+            let path = self.path(name)?;
+            change(&self.folders()?.open_to_change(&path, flags)?)
         };
         Ok(changed.map(|()| 0).map_err(from_host)?)
     }
 
     pub(super) fn change_mode(&mut self, name: Name, mode: u64) -> Answer {
-        self.change(name, OFlags::RDONLY, |file| fs::fchmod(file, permissions(mode)))
+        self.change(name, OFlags::RDONLY, |file| match fs::fchmod(file, permissions(mode)) {
+            // Before Linux 6.6, this is the only way to a file that is found and not open.
+            Err(rustix::io::Errno::BADF) => {
+                fs::chmod(format!("/proc/thread-self/fd/{}", file.as_raw_fd()), permissions(mode))
+            }
+            changed => changed,
+        })
     }
 
     /// `utimensat`.
@@ -216,6 +221,7 @@ impl Call<'_> {
         let [last_access, last_modification] =
             [0, 2].map(|at| fs::Timespec { tv_sec: times[at] as i64, tv_nsec: times[at + 1] as i64 });
         let flags = if flags as i32 & libc::AT_SYMLINK_NOFOLLOW == 0 { OFlags::RDONLY } else { OFlags::NOFOLLOW };
-        self.change(name, flags, |file| fs::futimens(file, &fs::Timestamps { last_access, last_modification }))
+        let times = fs::Timestamps { last_access, last_modification };
+        self.change(name, flags, |file| fs::utimensat(file, "", &times, AtFlags::EMPTY_PATH))
     }
 }
