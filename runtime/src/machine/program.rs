@@ -11,13 +11,13 @@ use std::sync::{Arc, Mutex};
 use goblin::elf::Elf;
 use goblin::elf::sym::{STB_LOCAL, STT_FUNC, STT_NOTYPE, STT_OBJECT};
 use weft_translator::guest::Guest;
-use weft_translator::module::{MAGIC, Module, ModuleGuest};
+use weft_translator::module::{Module, ModuleGuest};
 use weft_translator::sandbox::WINDOW_SIZE;
 use weft_translator::{Cpu, GuestAddress};
 
 use super::memory::{Contents, Memory, PAGE, Pages, Protection, Regions};
 use super::translations::Shelf;
-use super::{Config, Error, Isa, lock, registers};
+use super::{Config, Error, Isa, lock, processor};
 use crate::elf::Image;
 
 /// The largest file that can be loaded.
@@ -59,8 +59,8 @@ pub(super) struct Layout {
     pub header_count: u64,
     /// The page after its last.
     pub end: u64,
-    /// The top and the size of its stack.
-    pub stack: (u64, u64),
+    pub stack_top: u64,
+    pub stack_size: u64,
 }
 
 #[derive(Default)]
@@ -97,7 +97,7 @@ impl Program {
 
     /// As [`Self::load`], from the file's contents.
     pub fn from_bytes(config: Config, bytes: &[u8]) -> Result<Self, Error> {
-        if bytes.starts_with(&MAGIC[..4]) {
+        if Module::is_module(bytes) {
             return Self::from_module(config, Module::load(bytes.to_vec()).map_err(bad)?);
         }
         if !bytes.starts_with(goblin::elf::header::ELFMAG) {
@@ -193,7 +193,7 @@ impl Loaded {
             module: None,
             contents,
             file: memory_file()?,
-            cpu: registers::initial(isa),
+            cpu: processor::initial_state(isa),
             layout,
             symbols,
         })
@@ -214,7 +214,7 @@ impl Loaded {
         for segment in &image.segments {
             let start = segment.address + bias;
             let range = start - start % PAGE..(start + segment.memory_size).next_multiple_of(PAGE);
-            registers::check_pages(image.isa, range.start, range.end - range.start)?;
+            processor::check_pages(image.isa, range.start, range.end - range.start)?;
             end = range.end.max(end);
             regions.set(range.clone(), Protection::READ, limit)?;
             regions.set(range, Protection::from_bits(segment.protection), limit)?;
@@ -228,8 +228,9 @@ impl Loaded {
             this.file.write_all_at(pages.get(page), page).map_err(Error::Host)?;
         }
         let (entry, headers) = (image.entry.wrapping_add(bias), image.headers.wrapping_add(bias));
-        this.layout = Layout { entry, headers, header_count: image.header_count, end, stack: (bottom + size, size) };
-        (this.cpu.pc, this.cpu.ints[registers::stack_pointer(image.isa)]) = (GuestAddress(entry), bottom + size);
+        let stack_top = bottom + size;
+        this.layout = Layout { entry, headers, header_count: image.header_count, end, stack_top, stack_size: size };
+        (this.cpu.pc, this.cpu.ints[processor::stack_pointer(image.isa)]) = (GuestAddress(entry), stack_top);
         this.contents = Contents { regions: Arc::new(regions), pages: Arc::new(pages) };
         Ok(this)
     }
