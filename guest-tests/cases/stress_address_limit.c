@@ -3,7 +3,7 @@
 #include "stress.h"
 #include <sys/resource.h>
 
-enum { LIMIT = 64 << 20, PAGES = 256, SLOTS = PAGES * PAGE / RETURN_SIZE };
+enum { LIMIT = 80 << 20, PAGES = 256, SLOTS = PAGES * PAGE / RETURN_SIZE };
 
 static char *code;
 static volatile int handled;

@@ -4,6 +4,8 @@ import argparse
 import functools
 import shutil
 import subprocess
+import tempfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +43,9 @@ MODULE_FLAGS = ("-g", "-static", "-Wl,--emit-relocs")
 """What a program is built with, for `weft compile` to make a module of it."""
 ENGINES = ("auto", "mirror", "jit", "interp", *DISPATCH_METHODS, "qemu")
 """The last puts QEMU in weft's place, to compare the counts."""
+
+
+DISK_CACHE = tempfile.TemporaryDirectory()
 
 
 @functools.cache
@@ -93,12 +98,21 @@ class Guest:
         """What goes before a program to run it under QEMU."""
         return [*self.isa.qemu, *self._root_option()]
 
+    def qemu_with_children(self, weft: str) -> list[str]:
+        """The same, for a program of another ISA whose children are to run under QEMU too."""
+        line = subprocess.run([weft, "binfmt", self.isa.name], stdout=subprocess.PIPE, text=True, check=True).stdout
+        *pattern, _, flags = line.strip().split(":")
+        program, *options = self.isa.qemu
+        registration = ":".join([*pattern, shutil.which(program) or program, flags])
+        model = [f"QEMU_CPU={options[-1]}"] if options else []
+        return ["env", *model, str(host.SCRIPTS / "with-qemu"), registration, str(self.root)]
+
     def weft(self, binary: Path, engine: str) -> list[str]:
-        """What goes before a program to run it under weft."""
+        """What goes before a program to run it under weft, with a disk cache that is empty when this script starts."""
         if engine == "qemu":
             return self.qemu()
         choice = ["interp", "--dispatch", engine] if engine in DISPATCH_METHODS else [engine]
-        return [str(binary), "--engine", *choice, *self._root_option()]
+        return [str(binary), "--engine", *choice, "--disk-cache", DISK_CACHE.name, *self._root_option()]
 
 
 NATIVE = Guest(X86_64, Path("/"))
@@ -133,9 +147,9 @@ def chosen_guest(options: argparse.Namespace) -> Guest:
         return Guest(isa, options.root.resolve())
     if isa == NATIVE.isa:
         return NATIVE
-    make_root: host.Command = [host.SCRIPTS / "make-root", isa.debian]
-    root = host.cached(host.CACHE / "roots" / isa.debian, lambda to: subprocess.run([*make_root, to], check=True))
-    return Guest(isa, root)
+    script = host.SCRIPTS / "make-root"
+    root = host.CACHE / "roots" / f"{isa.debian}-{zlib.crc32(script.read_bytes()):08x}"
+    return Guest(isa, host.cached(root, lambda to: subprocess.run([script, isa.debian, to], check=True)))
 
 
 def chosen_wefts(options: argparse.Namespace, guest: Guest) -> dict[str, list[str]]:

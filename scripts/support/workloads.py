@@ -60,12 +60,13 @@ INPUTS: dict[str, Callable[[], Path | str]] = {
 
 
 def build(source: Path, flags: list[str], isa: Isa) -> Path:
-    """Compiles a C or Go file to a program, or a Java file to a folder of classes."""
+    """Compiles a C or Go file to a program, a Java file to a folder of classes, or Autoconf's to a script."""
 
     def compile_to(output: Path) -> None:
         commands: dict[str, host.Command] = {
             ".c": [isa.compiler, source, *flags, "-o", output],
             ".go": ["go", "build", *flags, "-o", output, source],
+            ".ac": ["sh", "-c", 'cd "${1%/*}" && autoconf -Wnone --output "$1" "$0"', source, output],
             ".java": ["javac", *flags, "-d", output, source],
         }
         subprocess.run(commands[source.suffix], env=os.environ | {"GOARCH": isa.debian.removeprefix("i")}, check=True)

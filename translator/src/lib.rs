@@ -5,7 +5,7 @@
 pub mod address;
 pub mod bytecode;
 mod cache;
-pub mod collections;
+mod collections;
 pub mod cpu;
 mod engine;
 pub mod guest;

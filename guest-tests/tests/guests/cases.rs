@@ -71,14 +71,17 @@ pub fn native_trials() -> Vec<Trial> {
     trials
 }
 
-/// The cases under weft, and the usual build of each again with a cache so small that it is flushed constantly.
+/// The cases under weft, and again from what that run has left in the disk cache. The usual build of each also runs with a
+/// code cache so small that it is flushed constantly.
 pub fn trials(pair: Pair) -> Vec<Trial> {
     let mut trials = Vec::new();
     for case in cases(pair.isa) {
         let mut add = |suffix: &str, options: &'static [&str]| {
             let case = case.clone();
             trials.push(trial(format!("{pair}::case::{}{suffix}", case.name), move || {
-                pair.weft().args(options).arg(case.program()).finish().expect(0, "ok\n");
+                for _ in 0..if options.is_empty() && pair.engine != "interp" { 2 } else { 1 } {
+                    pair.weft().args(options).arg(case.program()).finish().expect(0, "ok\n");
+                }
             }));
         };
         add("", &[]);

@@ -16,6 +16,7 @@ mod command;
 mod compile;
 mod counts;
 mod debugger;
+mod disk_cache;
 mod models;
 mod modules;
 mod pairs;
@@ -60,6 +61,7 @@ fn main() {
     trials.extend(compile::trials());
     trials.extend(bad_files::trials());
     trials.extend(roots::trials());
+    trials.extend(disk_cache::trials());
     trials.extend(modules::trials());
     trials.extend(sandbox::trials());
     trials.extend([traces::trials, counts::trials, debugger::trials].into_iter().flat_map(|list| list()));
@@ -71,6 +73,7 @@ fn main() {
         trials.extend(reports::trials(pair));
         trials.extend(sandbox::pair_trials(pair));
         trials.extend(strace::trials(pair));
+        trials.extend(disk_cache::pair_trials(pair));
         let tools = [traces::pair_trials, counts::pair_trials, models::pair_trials, debugger::pair_trials];
         trials.extend(tools.into_iter().flat_map(|list| list(pair)));
     }

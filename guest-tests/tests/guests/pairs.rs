@@ -1,6 +1,7 @@
 //! The guest ISAs, and the engines that serve each.
 
 use std::fmt;
+use std::path::Path;
 
 use crate::build;
 use crate::process::Run;
@@ -61,12 +62,12 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// `weft` with this engine, waiting for more options and a program.
+    /// `weft` with this engine, waiting for more options and a program. All such runs share a disk cache.
     pub fn weft(self) -> Run {
-        self.subcommand(&[])
+        self.subcommand(&[]).arg("--disk-cache").arg(Path::new(env!("CARGO_TARGET_TMPDIR")).join("translations"))
     }
 
-    /// The same, with some words before the options.
+    /// The same, with some words before the options and no disk cache.
     pub fn subcommand(self, words: &[&str]) -> Run {
         weft().args(words).args(["--engine", self.engine])
     }

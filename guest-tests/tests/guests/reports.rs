@@ -43,11 +43,11 @@ fn run_warm_loop(weft: Run, isa: Isa, rounds: &str) -> Outcome {
 }
 
 /// The numbers on the lines of `--stats` that have this name.
-fn statistics(outcome: &Outcome, name: &str) -> Vec<u64> {
+pub fn statistics(outcome: &Outcome, name: &str) -> Vec<u64> {
     outcome.errors.lines().filter_map(|line| line.trim().strip_prefix(name)?.trim().parse().ok()).collect()
 }
 
-fn statistic(outcome: &Outcome, name: &str) -> u64 {
+pub fn statistic(outcome: &Outcome, name: &str) -> u64 {
     let [value] = statistics(outcome, name)[..] else { panic!("expected one line for {name:?} from {outcome}") };
     value
 }
@@ -55,7 +55,7 @@ fn statistic(outcome: &Outcome, name: &str) -> u64 {
 fn stats_count_the_work(pair: Pair) {
     let least = build::program("exit.c", pair.isa, &["-nostdlib", "-static"]);
     let small = pair.weft().arg("--stats").arg(least).finish();
-    let large = run_warm_loop(pair.weft().arg("--stats"), pair.isa, "100");
+    let large = run_warm_loop(pair.subcommand(&[]).arg("--stats"), pair.isa, "100");
     assert!((1..=2).contains(&statistic(&small, "blocks translated")), "{small}");
     for name in ["blocks translated", "guest bytes", "host bytes", "links", "exits to the dispatcher"] {
         assert!(statistic(&large, name) > statistic(&small, name), "{name}: {large}\nand {small}");
@@ -65,7 +65,7 @@ fn stats_count_the_work(pair: Pair) {
 fn warm_loop_never_returns_to_the_dispatcher(pair: Pair) {
     // Numbers of one length, so that the guest does the same work outside its loop.
     let [short, long] = ["0300000", "1500000"].map(|rounds| {
-        statistic(&run_warm_loop(pair.weft().arg("--stats"), pair.isa, rounds), "exits to the dispatcher")
+        statistic(&run_warm_loop(pair.subcommand(&[]).arg("--stats"), pair.isa, rounds), "exits to the dispatcher")
     });
     // Random addresses change the paths through the C library's string functions a little.
     assert!(long <= short + 50, "{short} exits grew to {long} with 1,200,000 more rounds");

@@ -48,8 +48,8 @@ pub struct Memory {
     /// Whether each executable range is writable too.
     executable: RangeMap<u64, bool>,
     backings: RangeMap<u64, Backing>,
-    /// The code that came from files, if translations are kept on disk.
-    images: Option<RangeMap<u64, Image>>,
+    /// The code that came from programs and libraries.
+    images: RangeMap<u64, Image>,
     /// Writable code that must not be protected: the kernel writes there, and would fail rather than fault.
     pinned: RangeSet<u64>,
     /// Ranges that the guest has made read-only, as a dynamic linker does once it has filled in its pointers.
@@ -99,11 +99,11 @@ fn protect_page(page: u64, protection: i32, may_execute: bool) -> bool {
 }
 
 impl Memory {
-    pub fn new(tools: Tools, may_execute: bool, has_disk_cache: bool) -> Self {
+    pub fn new(tools: Tools, may_execute: bool) -> Self {
         Self {
             executable: RangeMap::new(),
             backings: RangeMap::new(),
-            images: has_disk_cache.then(RangeMap::new),
+            images: RangeMap::new(),
             pinned: RangeSet::new(),
             sealed: RangeSet::new(),
             watches: BTreeMap::new(),
@@ -145,10 +145,9 @@ impl Memory {
 
     /// Records that `range` has just been mapped from a program or library, which is always there if it `is_fixed`.
     pub fn add_image(&mut self, range: Range<u64>, is_fixed: bool) {
-        if let Some(images) = self.images.as_mut().filter(|_| self.executable.get(&range.start) == Some(&false))
-            && !range.is_empty()
-        {
-            images.insert(range.clone(), Image { range: GuestAddress(range.start)..GuestAddress(range.end), is_fixed });
+        if self.executable.get(&range.start) == Some(&false) && !range.is_empty() {
+            let image = Image { range: GuestAddress(range.start)..GuestAddress(range.end), is_fixed };
+            self.images.insert(range, image);
         }
     }
 
@@ -171,7 +170,7 @@ impl Memory {
 
     /// Forgets what the guest has done with the mappings that were in `range`.
     pub fn forget_uses(&mut self, range: Range<u64>) {
-        self.images.iter_mut().for_each(|images| images.remove(range.clone()));
+        self.images.remove(range.clone());
         self.pinned.remove(range.clone());
         self.lost_at_fork.remove(range);
     }
@@ -271,7 +270,7 @@ impl GuestCode for Memory {
     }
 
     fn image_at(&self, address: GuestAddress) -> Option<Image> {
-        self.images.as_ref()?.get(&address.0).filter(|_| self.guest_at(address).is_none()).cloned()
+        self.images.get(&address.0).filter(|_| self.guest_at(address).is_none()).cloned()
     }
 
     fn guest_at(&self, address: GuestAddress) -> Option<&'static dyn Guest> {

@@ -156,9 +156,9 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         direct_calls: &DIRECT_CALLS,
     };
     // Its files would take address space that the guest may need.
-    let may_store = may_execute && program.module.is_none() && limit == libc::RLIM_INFINITY;
+    let may_store = program.module.is_none() && limit == libc::RLIM_INFINITY;
     let store = settings.disk_cache.clone().zip(own::build_id()).filter(|_| may_store);
-    let memory = || Memory::new(Tools::new(&settings.reports, &hidden), may_execute, store.is_some());
+    let memory = || Memory::new(Tools::new(&settings.reports, &hidden), may_execute);
     let translator = match Translator::new(config, memory()) {
         Err(error) if may_interpret && error.kind() != io::ErrorKind::OutOfMemory => {
             engine = EngineKind::Interp(Default::default());

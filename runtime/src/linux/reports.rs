@@ -1,7 +1,6 @@
 //! The moments in a process's life that its tools are told of.
 
 use std::ffi::CString;
-use std::os::unix::ffi::OsStrExt;
 
 use weft_translator::EngineKind;
 
@@ -40,7 +39,7 @@ impl Thread {
                 EngineKind::Jit(_) => "jit",
                 EngineKind::Interp(_) => "interp",
             };
-            let file = Escaped(process.program_path().as_os_str().as_bytes()).to_string();
+            let file = Escaped::path(&process.program_path()).to_string();
             let program = Record::Program { file, isa: process.abi.isa().platform(), engine };
             let mut locked = process.translator.lock();
             let mappings = procfs::guest_mappings(locked.memory());

@@ -263,7 +263,13 @@ impl<M: GuestCode> Shared<M> {
         self.draft.clear();
         self.draft.code.begin(self.cache.origin());
         let (memory, buffer) = (&mut self.memory, &mut self.fetched);
-        let fetcher = Fetcher { memory, buffer, precise: self.precise, guest: self.config.guest };
+        let fetcher = Fetcher {
+            memory,
+            buffer,
+            precise: self.precise,
+            is_stored: self.shelves.is_some(),
+            guest: self.config.guest,
+        };
         (&mut *self.engine, fetcher, &self.cache, &self.arena, &mut self.draft)
     }
 

@@ -2,7 +2,7 @@
 //! optimized block to one that stays in its sandbox.
 
 use super::{Config, GuestCode, Source, Truncated, masked};
-use crate::bytecode::{Block, Builder, Op, Placement, Value};
+use crate::bytecode::{Block, Builder, Op, Value};
 use crate::guest::{Guest, Limits, lift_probed};
 use crate::instrument::Probes;
 use crate::instrument::insert::{Insertion, host_function};
@@ -35,14 +35,13 @@ impl FrontEnd {
             host_function(block, pc, guest.float_rules());
             return Ok(());
         }
-        let placement = memory.image_at(pc).map_or(Placement::Fixed, |image| image.placement());
         let mut seen = Probes::NONE;
         let probes = &mut |pc| {
             let probes = memory.probes(pc);
             seen |= probes;
             probes
         };
-        lift_probed(guest, bytes, (pc, placement), limits, probes, block).map_err(|_| Truncated)?;
+        lift_probed(guest, bytes, (pc, source.placement), limits, probes, block).map_err(|_| Truncated)?;
         memory.lifted(pc..block.end);
         if seen != Probes::NONE || is_step {
             std::mem::swap(block, &mut self.spare);

@@ -23,7 +23,7 @@ pub use vcpu::Vcpu;
 
 use self::event::{Cause, Event, Route};
 use self::store::{Context, Image, Shelves, Store};
-use crate::bytecode::Block;
+use crate::bytecode::{Block, Placement};
 use crate::cache::{BlockId, Cache, Draft, EntryKind, Layout, Medium};
 use crate::guest::Guest;
 use crate::guest::x86::model::{Missing, Model};
@@ -48,7 +48,7 @@ pub trait GuestCode {
         None
     }
 
-    /// The image that `address` is in, if its translations are to be [stored](Locked::use_store).
+    /// The image that `address` is in, if any. Only the translations of those are [stored](Locked::use_store).
     fn image_at(&self, _address: GuestAddress) -> Option<Image> {
         None
     }
@@ -177,6 +177,7 @@ pub(crate) struct Source<'a> {
     pub precise: bool,
     /// Whether it is for a single step.
     pub is_step: bool,
+    pub placement: Placement,
     pub guest: &'static dyn Guest,
     pub memory: &'a dyn GuestCode,
 }
@@ -186,6 +187,8 @@ pub(crate) struct Fetcher<'a> {
     memory: &'a mut dyn GuestCode,
     buffer: &'a mut [u8],
     precise: bool,
+    /// Whether translations are being stored.
+    is_stored: bool,
     guest: &'static dyn Guest,
 }
 
@@ -196,7 +199,9 @@ impl Fetcher<'_> {
 
     pub fn fetch(&mut self, pc: GuestAddress) -> Source<'_> {
         let Fetched { length, volatile } = self.memory.fetch(pc, self.buffer);
+        let image = self.is_stored.then(|| self.memory.image_at(pc)).flatten();
         Source {
+            placement: image.map_or(Placement::Fixed, |image| image.placement()),
             pc,
             bytes: &self.buffer[..length],
             volatile,
