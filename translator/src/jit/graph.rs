@@ -15,6 +15,9 @@ use crate::guest::Limits;
 pub(super) type Set = u128;
 const MAX_VERTICES: usize = Set::BITS as usize;
 const MAX_OPS: usize = 12_000;
+/// The most instructions that a region copies from others. The shared tails of an interpreter's handlers get hot first,
+/// and each handler gains from a copy: it saves the jumps between them, and has its own history for the next dispatch.
+const MAX_COPIED: usize = 128;
 /// A fault map holds the distance of each instruction from the entry in 32 bits.
 const MAX_DISTANCE: u64 = 1 << 30;
 /// The longest stub or function that is compiled into its callers.
@@ -50,6 +53,8 @@ pub(super) struct Graph {
     pool: Vec<Vertex>,
     length: usize,
     ops: usize,
+    /// How many more instructions may be copied from other regions.
+    allowance: usize,
     inliner: Inliner,
 }
 
@@ -57,7 +62,7 @@ pub(super) struct Graph {
 pub(super) struct Explorer<'a, 'b> {
     pub front: &'a mut FrontEnd,
     pub fetcher: &'a mut Fetcher<'b>,
-    pub profile: &'a Profile,
+    pub profile: &'a mut Profile,
     pub cache: &'a Cache,
     /// The pages whose bytes the region depends on.
     pub pages: &'a mut Vec<GuestAddress>,
@@ -100,7 +105,7 @@ impl Graph {
 
     /// Finds the region that starts at `head`. It is empty if that cannot be lifted.
     pub fn explore(&mut self, head: GuestAddress, explorer: &mut Explorer<'_, '_>) {
-        (self.length, self.ops) = (0, 0);
+        (self.length, self.ops, self.allowance) = (0, 0, MAX_COPIED);
         self.visit(head, 0.0, explorer);
     }
 
@@ -118,8 +123,8 @@ impl Graph {
         if !explorer.lift(pc, Limits::BASIC, &mut vertex.block) {
             return None;
         }
-        // A block that heads a region has no counts, and is copied only if that saves a jump and ends there.
-        let counts = match explorer.profile.take(explorer.cache, pc) {
+        // A block with no counts is copied all the same if that saves a jump and ends there.
+        let counts = match explorer.profile.take(explorer.cache, pc, count, &mut self.allowance) {
             Some(counts) => counts,
             None if is_dead_end(&vertex.block) => super::profile::Counts { runs: count, finishes: count },
             None => return None,

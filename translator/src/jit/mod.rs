@@ -67,7 +67,7 @@ impl Jit {
             front: FrontEnd::new(config, is_confined),
             passes: config.passes,
             backend,
-            profile: Profile { threshold: tiering.threshold.min(i16::MAX as u16) },
+            profile: Profile::new(tiering.threshold),
             region: Region::default(),
             block: Block::default(),
             spare: Block::default(),
@@ -153,7 +153,7 @@ impl Engine for Jit {
             cache.block(block).pc,
             &mut self.front,
             fetcher,
-            &self.profile,
+            &mut self.profile,
             cache,
             &self.backend.pinned,
         );

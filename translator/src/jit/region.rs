@@ -43,7 +43,7 @@ impl Region {
         head: GuestAddress,
         front: &mut FrontEnd,
         fetcher: &mut Fetcher<'_>,
-        profile: &Profile,
+        profile: &mut Profile,
         cache: &Cache,
         pinned: &Homes,
     ) -> bool {
@@ -64,6 +64,7 @@ impl Region {
                 exits.filter(|&target| !vertex.arcs.iter().any(|arc| arc.target == target && arc.vertex.is_some()));
             outside.for_each(|target| self.lookahead.search(target, &mut explorer));
         }
+        explorer.profile.note_region(head, vertices.iter().map(|vertex| vertex.block.instructions().count()).sum());
         self.assignments.choose(vertices, pinned);
         while self.node_of.len() < self.graph.vertices().len() {
             self.join();
