@@ -113,6 +113,16 @@ impl Emitter<'_> {
         condition
     }
 
+    /// As [`Self::test`] for a condition on the carry alone, and leaves that in the host's carry.
+    pub fn test_carry(&mut self, test: Test) -> Condition {
+        let Test::Word(word, condition) = test else { return self.test(test) };
+        self.realize(word);
+        let word = self.rm(word);
+        self.code.test_bit(word, flag::CARRY.ilog2());
+        (self.code.flags, self.locked) = (Some(Made::Other), 0);
+        condition
+    }
+
     fn test_word(&mut self, word: Value, condition: Condition) -> Condition {
         self.realize(word);
         let (mut word, mut mask) = (self.rm(word), condition.flags());

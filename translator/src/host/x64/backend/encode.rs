@@ -509,6 +509,9 @@ impl Code {
     /// Loads an address that moves with the guest's code.
     pub fn address(&mut self, to: Reg, address: GuestAddress) {
         let wide = u32::try_from(address.0).is_err();
+        if wide && self.reaches(address.0) {
+            return self.lea(Type::I64, to, Rm::At(Target::Outside(Some(Anchor::Guest), address.0)));
+        }
         self.load_immediate(to, address.0, wide);
         self.ends_in(if wide { Form::Whole } else { Form::Unsigned }, address);
     }
@@ -559,6 +562,12 @@ impl Code {
             (a, b) => self.either_way(ty, 0x85, 0xf7, UNUSED, a, b),
         }
         self.flags = None;
+    }
+
+    /// Copies one of the low 32 bits of `word` to the carry.
+    pub fn test_bit(&mut self, word: Rm, bit: u32) {
+        self.op(Type::I32, 0x0fba, extension(4), word);
+        self.immediate(Type::I8, bit as i32);
     }
 
     pub fn shift(&mut self, shift: Shift, ty: Type, register: Reg, count: u32) {

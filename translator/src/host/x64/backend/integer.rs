@@ -40,6 +40,7 @@ impl Emitter<'_> {
         use Opcode::*;
         let (ty, [a, b, _], is_word) = (op.ty, op.operands, op.ty.bits() >= 32);
         match op.opcode {
+            Add | Sub if let Some(carry) = self.deferred_carry(b) => self.add_carry(ty, a, carry, op.opcode == Sub),
             Add => self.add(ty, a, b),
             Sub if a == Value::ZERO => {
                 self.in_place(ty, b, |code, result| code.op(word_type(ty), 0xf7, extension(3), result))
@@ -115,9 +116,31 @@ impl Emitter<'_> {
     /// Adds the second operand of `op` and bit 0 of its third to `sum`, or subtracts them, for the host's flags.
     pub fn with_carry(&mut self, op: &Op, sum: Reg, subtract: bool) {
         let (b, carry) = (self.source(op.ty, op.operands[1]), self.rm(op.operands[2]));
-        self.code.op(I32, 0x0fba, extension(4), carry); // bt
-        self.code.immediate(I8, 0);
+        self.code.test_bit(carry, 0);
         self.code.alu(if subtract { Alu::Sbb } else { Alu::Adc }, op.ty, sum, b);
+    }
+
+    /// The test behind `value`, if that was left for the current op to take from the host's carry.
+    fn deferred_carry(&self, value: Value) -> Option<usize> {
+        let is_test = |&index: &usize| matches!(self.block.ops[index].opcode, Opcode::Compare | Opcode::Condition);
+        self.deferred(value).filter(is_test).filter(|&index| self.plans[index].roles != role::RARE)
+    }
+
+    /// Adds the result of the test at `carry` to `a`, or subtracts it.
+    fn add_carry(&mut self, ty: Type, a: Value, carry: usize, subtracts: bool) {
+        self.realize(a);
+        if self.is_folded(a) {
+            self.register(a);
+            self.locked = 0;
+        }
+        let is_inverted = self.test_carry(self.test_of_op(carry)) == Condition::AboveOrEqual;
+        let (a, result) = (self.source(ty, a), self.target(Class::Int));
+        if a != result.into() {
+            self.code.store(ty, result.into(), a);
+        }
+        // Adding the inverse of the carry is subtracting the carry from one more.
+        let alu = if subtracts == is_inverted { Alu::Adc } else { Alu::Sbb };
+        self.code.alu_with(alu, ty, result, -i32::from(is_inverted));
     }
 
     /// This is not an expansion, so that the optimizer can see when only the zeros of the result are counted.

@@ -264,6 +264,7 @@ impl Emitter<'_> {
                 u32::from(plan.width) <= op.ty.bytes() && (is_single || plan.roles & role::RARE != 0)
             }
             Add | Sub | And | Or | Xor if is_adjacent && user.opcode == Store => self.updates_memory(op, user),
+            Compare | Condition if is_single && self.is_thorough => self.is_carried_into(user),
             AddressOf if is_adjacent && user.opcode == X87Access => true,
             Add | Sub | AddressOf => is_single && plan.set != NOTHING && barrier < plan.set,
             ShiftLeft if is_single && plan.roles & role::INDEX != 0 => {
@@ -276,6 +277,20 @@ impl Emitter<'_> {
             }
             _ => false,
         }
+    }
+
+    /// Whether the current op is a test of the host's carry, which `user` can add or subtract with one instruction.
+    fn is_carried_into(&self, user: &Op) -> bool {
+        let (carry, sum) = (Value::of_op(self.current), self.plans[usize::from(self.plans[self.current].user)]);
+        let (Test::Flags(_, condition) | Test::Word(_, condition)) = self.test_of_op(self.current) else {
+            return false;
+        };
+        matches!(user.opcode, Opcode::Add | Opcode::Sub)
+            && user.ty.bits() >= 32
+            && user.operands[1] == carry
+            && condition.flags() == crate::cpu::flag::CARRY
+            && !sum.is_deferred
+            && !sum.is_variant
     }
 
     /// Whether `op` changes what was just loaded from the place that `store` puts it, so that one instruction will do.
