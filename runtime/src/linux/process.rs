@@ -14,7 +14,7 @@ use weft_translator::address::PAGE_SIZE;
 use weft_translator::guest::Guest;
 use weft_translator::guest::x86::model::Model;
 use weft_translator::opt::Passes;
-use weft_translator::{Config, DirectCalls, EngineKind, GuestAddress, Locked, Translator};
+use weft_translator::{Config, EngineKind, GuestAddress, Locked, Translator};
 
 use super::abi::{self, Abi};
 use super::descriptors::{Hidden, Role};
@@ -111,8 +111,6 @@ pub struct Process {
     pub exited_threads: Mutex<Vec<Placed>>,
 }
 
-static DIRECT_CALLS: DirectCalls = [const { std::sync::atomic::AtomicU8::new(0) }; _];
-
 const DEFAULT_CACHE_SIZE: u64 = 256 << 20;
 /// The main stack can grow at least this far before it meets the kernel's other mappings.
 const STACK_GAP: u64 = 128 << 20;
@@ -153,7 +151,7 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
         cache_size: settings.cache_size.unwrap_or(default_cache_size(limit)),
         report_blocks: settings.reports.needs_blocks(),
         time_translation: settings.reports.stats,
-        direct_calls: &DIRECT_CALLS,
+        direct_calls: &syscall::DIRECT_CALLS,
     };
     // Its files would take address space that the guest may need.
     let may_store = program.module.is_none() && limit == libc::RLIM_INFINITY;
@@ -241,8 +239,8 @@ pub fn launch(launch: Launch, settings: Settings) -> Result<std::convert::Infall
     };
     drop(stack);
     let process: &'static Process = Box::leak(Box::new(process));
-    if abi.is_host() && !process.settings.reports.needs_system_calls() {
-        syscall::allow_direct_calls(&DIRECT_CALLS);
+    if abi.isa().word_size() == 8 && !process.settings.reports.needs_system_calls() {
+        syscall::allow_direct_calls(abi.is_host());
     }
     process.review_direct_calls(&hidden);
 
@@ -353,7 +351,7 @@ impl Process {
 
     /// Stops the direct calls that weft now needs to see.
     pub fn review_direct_calls(&self, hidden: &Hidden) {
-        syscall::restrict_direct_calls(&DIRECT_CALLS, self.has_writable_code(), hidden.any());
+        syscall::restrict_direct_calls(self.has_writable_code(), hidden.any());
     }
 
     /// Lets the kernel, or weft, write to `range` on the guest's behalf.

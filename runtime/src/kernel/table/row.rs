@@ -148,7 +148,7 @@ impl Row {
 
     /// Each argument, with its position.
     pub fn arguments(&self) -> impl Iterator<Item = (usize, Argument)> + use<> {
-        self.arguments.into_iter().take_while(|&argument| argument != Argument::Unused).enumerate()
+        self.arguments.into_iter().take_while(|&argument| !matches!(argument, Argument::Unused)).enumerate()
     }
 
     /// The same, with [`Argument::other_form`] of everything.

@@ -15,10 +15,10 @@ use super::Abi;
 use super::vdso::Library;
 use crate::elf::Isa;
 use crate::host::{Errno, FaultDetails, Outcome};
-use crate::kernel::table::Request;
 use crate::linux::memory::Memory;
 use crate::linux::signal::{self, AlternateStack, Delivery, Fault, Info, Restored, SA_RESTORER};
-use crate::linux::{Thread, syscall, user};
+use crate::linux::syscall::Entered;
+use crate::linux::{Thread, user};
 
 /// A signal frame up to its list of records.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -169,9 +169,13 @@ impl Abi for Arm64 {
         X0
     }
 
-    fn enter_system_call(&self, cpu: &mut Cpu, _: Trap) -> Request {
+    fn enter_system_call(&self, cpu: &mut Cpu, _: Trap) -> Entered {
         state::clear_exclusive(cpu);
-        syscall::decode(Isa::Aarch64, cpu.ints[X8], std::array::from_fn(|index| cpu.ints[X0 + index]))
+        Entered {
+            isa: Isa::Aarch64,
+            number: cpu.ints[X8],
+            registers: std::array::from_fn(|index| cpu.ints[X0 + index]),
+        }
     }
 
     fn system_call_length(&self) -> u64 {

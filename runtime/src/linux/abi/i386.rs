@@ -13,11 +13,12 @@ use super::vdso::Library;
 use super::x86_64::{self, X86_64};
 use crate::elf::Isa;
 use crate::host::{Errno, Outcome};
-use crate::kernel::table::{I386Number, Request, Structure};
+use crate::kernel::table::{I386Number, Structure};
 use crate::kernel::thread_area::ThreadArea;
 use crate::linux::memory::Memory;
 use crate::linux::signal::{AlternateStack, Delivery, Fault, Restored, SA_RESTORER};
-use crate::linux::{Thread, syscall, user};
+use crate::linux::syscall::Entered;
+use crate::linux::{Thread, user};
 
 /// The general registers in the order of a signal context.
 const CONTEXT_ORDER: [usize; 8] = [RDI, RSI, RBP, RSP, RBX, RDX, RCX, RAX];
@@ -148,9 +149,9 @@ static VDSO_START: AtomicU64 = AtomicU64::new(0);
 pub struct I386;
 
 /// Reads the system call that `int 0x80` makes.
-pub(super) fn read_system_call(cpu: &Cpu) -> Request {
+pub(super) fn read_system_call(cpu: &Cpu) -> Entered {
     let registers = [RBX, RCX, RDX, RSI, RDI, RBP].map(|register| u64::from(cpu.ints[register] as u32));
-    syscall::decode(Isa::I386, cpu.ints[RAX], registers)
+    Entered { isa: Isa::I386, number: cpu.ints[RAX], registers }
 }
 
 impl Abi for I386 {
@@ -191,7 +192,7 @@ impl Abi for I386 {
         RAX
     }
 
-    fn enter_system_call(&self, cpu: &mut Cpu, _: Trap) -> Request {
+    fn enter_system_call(&self, cpu: &mut Cpu, _: Trap) -> Entered {
         read_system_call(cpu)
     }
 

@@ -13,7 +13,7 @@ use super::memory::Memory;
 use super::signal::{Delivery, Fault, Restored};
 use crate::elf::Isa;
 use crate::host::Outcome;
-use crate::kernel::table::Request;
+use crate::linux::syscall::Entered;
 
 /// One instruction set's conventions. Registers are indexes into [`Cpu::ints`].
 pub trait Abi: Sync {
@@ -45,7 +45,7 @@ pub trait Abi: Sync {
     fn result_register(&self) -> usize;
 
     /// Reads a system call from the registers, and changes them as the instruction does.
-    fn enter_system_call(&self, cpu: &mut Cpu, trap: Trap) -> Request;
+    fn enter_system_call(&self, cpu: &mut Cpu, trap: Trap) -> Entered;
 
     /// The length of the instruction that makes a system call.
     fn system_call_length(&self) -> u64;

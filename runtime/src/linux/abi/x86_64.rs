@@ -11,10 +11,10 @@ use weft_translator::{Cpu, GuestAddress, Trap};
 use super::Abi;
 use crate::elf::Isa;
 use crate::host::{Errno, Outcome, Sysno};
-use crate::kernel::table::Request;
 use crate::linux::memory::{Memory, pages};
 use crate::linux::signal::{AlternateStack, Delivery, Fault, Info, Restored, SA_RESTORER};
-use crate::linux::{self, Thread, syscall, user};
+use crate::linux::syscall::Entered;
+use crate::linux::{self, Thread, user};
 
 /// The general registers in the order of a signal context.
 pub const CONTEXT_ORDER: [usize; 16] = [R8, R9, R10, R11, R12, R13, R14, R15, RDI, RSI, RBP, RBX, RDX, RAX, RCX, RSP];
@@ -106,12 +106,13 @@ impl Abi for X86_64 {
         RAX
     }
 
-    fn enter_system_call(&self, cpu: &mut Cpu, trap: Trap) -> Request {
+    fn enter_system_call(&self, cpu: &mut Cpu, trap: Trap) -> Entered {
         if trap == Trap::LegacySystemCall {
             return super::i386::read_system_call(cpu);
         }
         (cpu.ints[RCX], cpu.ints[R11]) = (cpu.pc.0, rflags(cpu));
-        syscall::decode(Isa::X86_64, cpu.ints[RAX], [RDI, RSI, RDX, R10, R8, R9].map(|register| cpu.ints[register]))
+        let registers = [RDI, RSI, RDX, R10, R8, R9].map(|register| cpu.ints[register]);
+        Entered { isa: Isa::X86_64, number: cpu.ints[RAX], registers }
     }
 
     fn system_call_length(&self) -> u64 {

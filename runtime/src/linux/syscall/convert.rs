@@ -10,7 +10,7 @@ use super::Call;
 use super::handlers::Handler;
 use crate::elf::Isa;
 use crate::host::{Errno, Outcome, Sysno, address_of_mut};
-use crate::kernel::table::{self, Argument, Names, Size, Structure, swap_open_flags};
+use crate::kernel::table::{self, Argument, Names, Row, Size, Structure, swap_open_flags};
 use crate::linux::{Thread, user};
 
 /// This stands for memory that the guest cannot read. The kernel then fails if, and only if, it needs that memory.
@@ -29,6 +29,18 @@ fn convert_value(isa: Isa, argument: Argument, value: u64) -> u64 {
         Argument::ShortId => value & 0xffff,
         _ => value,
     }
+}
+
+/// Whether a 64-bit ABI has the host's form of everything in `row`, whatever the call's command is.
+pub(super) fn is_needless(isa: Isa, row: &Row) -> bool {
+    let is_same = |argument: Argument| match (argument, argument.size()) {
+        (Argument::Named(Names::Open) | Argument::DecidedBy(_), _) => false,
+        (_, Some(Size::One(structure) | Size::Many(structure, _) | Size::Results(structure, _))) => {
+            structure.is_as_on_host(isa)
+        }
+        _ => true,
+    };
+    row.arguments.into_iter().chain([row.result]).all(is_same)
 }
 
 /// The kernel ignores a tag where it only names a range of memory, and elsewhere if the program asks it to.

@@ -3,6 +3,7 @@
 mod clone;
 mod control;
 mod convert;
+mod direct;
 mod exec;
 mod file;
 mod handlers;
@@ -12,13 +13,13 @@ mod memory;
 mod signal;
 
 use std::ffi::CString;
-use std::sync::atomic::Ordering;
 
 pub use crate::kernel::Arguments;
 use crate::kernel::table::{self, Argument, Request, Row, Size};
+pub use direct::{DIRECT_CALLS, allow_direct_calls, restrict_direct_calls};
 pub use exec::ExecArguments;
 pub use memory::is_mapped;
-use weft_translator::{DirectCalls, Trap};
+use weft_translator::Trap;
 
 use super::memory::pages;
 use super::procfs::Special;
@@ -45,20 +46,24 @@ pub struct Call {
 /// A handler's answer for a call that has set all of the guest's registers itself.
 const JUST_RETURN: Errno = Errno::ERESTARTNOHAND;
 
-/// Finds what a call's number and registers mean in this process.
-pub fn decode(isa: Isa, number: u64, registers: Arguments) -> Request {
-    let read = |address, words: &mut [u32]| user::read_bytes(address, bytemuck::cast_slice_mut(words));
-    Request::decode(isa, number as u32 as usize, registers, read)
+/// A system call as it is in the guest's registers.
+#[derive(Clone, Copy)]
+pub struct Entered {
+    /// Whose ABI it follows.
+    pub isa: Isa,
+    pub number: u64,
+    pub registers: Arguments,
 }
 
 /// Makes the system call that the guest has stopped at.
+#[inline]
 pub fn dispatch(thread: &mut Thread, trap: Trap) {
-    let (abi, is_traced) = (thread.process.abi, thread.process.settings.reports.system_calls);
-    let mut request = abi.enter_system_call(&mut thread.vcpu.cpu, trap);
-    if is_traced || request.isa != Isa::X86_64 {
-        request.decide();
-    }
-    let outcome = if is_traced { make_and_report(thread, &request) } else { make(thread, &request) };
+    let abi = thread.process.abi;
+    let entered = abi.enter_system_call(&mut thread.vcpu.cpu, trap);
+    let outcome = match direct::host_number(&entered) {
+        Some(number) => thread.call(number, entered.registers),
+        None => decode_and_make(thread, entered),
+    };
     let cpu = &mut thread.vcpu.cpu;
     let result = match outcome {
         Ok(result) => result,
@@ -67,6 +72,18 @@ pub fn dispatch(thread: &mut Thread, trap: Trap) {
         Err(errno) => -errno.into_raw() as u64,
     };
     cpu.ints[abi.result_register()] = if abi.isa().word_size() == 4 { u64::from(result as u32) } else { result };
+}
+
+#[inline(never)]
+fn decode_and_make(thread: &mut Thread, Entered { isa, number, registers }: Entered) -> Outcome {
+    let read = |address, words: &mut [u32]| user::read_bytes(address, bytemuck::cast_slice_mut(words));
+    let mut request = Request::decode(isa, number as u32 as usize, registers, read);
+    direct::learn(&request);
+    let is_traced = thread.process.settings.reports.system_calls;
+    if is_traced || request.isa != Isa::X86_64 {
+        request.decide();
+    }
+    if is_traced { make_and_report(thread, &request) } else { make(thread, &request) }
 }
 
 fn make_and_report(thread: &mut Thread, request: &Request) -> Outcome {
@@ -174,31 +191,5 @@ impl Call {
             Size::Messages(argument) => (0..count(argument).min(MAX_VECTORS))
                 .for_each(|index| message(address.wrapping_add(index * size_of::<libc::mmsghdr>() as u64))),
         }
-    }
-}
-
-/// Lets translated code make each call that weft would only pass on.
-pub fn allow_direct_calls(allowed: &DirectCalls) {
-    for row in Row::all().filter(|row| handlers::of(row.number, true).is_none() && !table::is_ever_refused(row.number))
-    {
-        let has_path = row.arguments().any(|(_, argument)| matches!(argument, Argument::Path(_)));
-        allowed[row.number.id() as usize].store(u8::from(!has_path), Ordering::Relaxed);
-    }
-    for number in file::DIRECT_UNLESS_HIDING {
-        allowed[number.id() as usize].store(1, Ordering::Relaxed);
-    }
-}
-
-/// Takes back the direct calls that could write to a protected page, or touch a hidden descriptor.
-pub fn restrict_direct_calls(allowed: &DirectCalls, has_writable_code: bool, has_hidden_descriptors: bool) {
-    let is_restricted = |(_, argument)| match argument {
-        Argument::Descriptor | Argument::Directory | Argument::NewDescriptor => has_hidden_descriptors,
-        other => has_writable_code && other.written().is_some(),
-    };
-    if !has_writable_code && !has_hidden_descriptors {
-        return;
-    }
-    for row in Row::all().filter(|row| row.arguments().any(is_restricted)) {
-        allowed[row.number.id() as usize].store(0, Ordering::Relaxed);
     }
 }
