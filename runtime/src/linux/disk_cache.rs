@@ -5,7 +5,7 @@
 
 use std::ffi::CString;
 use std::fs::{self, DirBuilder, File, Metadata};
-use std::io::Write;
+use std::io::{BufWriter, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
@@ -22,6 +22,8 @@ use crate::host::{Sysno, files, own, system_call};
 const PARTS: u128 = 8;
 const MAX_PART_SIZE: u64 = 128 << 20;
 const MAX_PART_FILES: usize = 128;
+/// Large writes get large pages in the kernel's cache, which are quicker to map.
+const WRITE_SIZE: u64 = 256 << 10;
 
 #[derive(Clone, Debug)]
 pub struct DiskCache(pub PathBuf);
@@ -87,9 +89,10 @@ impl DiskCache {
         Some(Mapped { start, size })
     }
 
-    fn write(&self, name: u128, contents: &[u8]) -> Option<()> {
+    fn write(&self, name: u128, pieces: &[Vec<u8>]) -> Option<()> {
+        let size = pieces.iter().map(|piece| piece.len() as u64).sum();
         // A write past the limit would send the guest a signal.
-        if contents.len() as u64 > soft_limit(libc::RLIMIT_FSIZE) {
+        if size > soft_limit(libc::RLIMIT_FSIZE) {
             return None;
         }
         // The guest may have changed its user or its root since the start.
@@ -98,9 +101,11 @@ impl DiskCache {
         fs::symlink_metadata(&part).ok().filter(|it| it.is_dir() && is_private(it))?;
         let path = part.join(format!("{name:032x}"));
         let draft = path.with_extension(std::process::id().to_string());
-        make_room(&part, &path, contents.len() as u64);
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft).ok()?;
-        let written = file.write_all(contents).and_then(|()| {
+        make_room(&part, &path, size);
+        let file = File::options().write(true).create_new(true).mode(0o600).open(&draft).ok()?;
+        let mut file = BufWriter::with_capacity(size.min(WRITE_SIZE) as usize, file);
+        let written = pieces.iter().try_for_each(|piece| file.write_all(piece)).and_then(|()| {
+            file.flush()?;
             // Renaming over a file makes ext4 write the new one out at once, which the checksums make needless.
             let _ = fs::remove_file(&path);
             fs::rename(&draft, &path)
@@ -130,8 +135,8 @@ impl Store for DiskCache {
         Some(Box::new(unseen(is_alone, || self.map(name))?))
     }
 
-    fn replace(&mut self, name: u128, contents: &[u8], is_alone: bool) {
-        unseen(is_alone, || self.write(name, contents));
+    fn replace(&mut self, name: u128, pieces: &[Vec<u8>], is_alone: bool) {
+        unseen(is_alone, || self.write(name, pieces));
     }
 }
 

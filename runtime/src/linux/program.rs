@@ -68,7 +68,7 @@ struct InterpreterMessage<'a>(&'a Path, &'a Refusal);
 
 impl fmt::Display for InterpreterMessage<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = Escaped::path(&self.0);
+        let name = Escaped::path(self.0);
         match self.1 {
             Refusal::Missing if name.0.ends_with(b"\r") => {
                 write!(out, "its interpreter {name} is missing, as the script has CRLF line ends; save it with LF")

@@ -112,8 +112,9 @@ impl Printer {
         }
         if let Some(host) = translation.host.get(part.host.clone()).filter(|_| show.host) {
             // The prefix pads a branch so that it can be patched atomically, and hints at nothing.
-            let listing = disassemble(host, translation.address.0 + part.host.start as u64);
-            item.host = listing.map(|text| text.replace("hint-not-taken ", "")).collect();
+            let address = translation.address.0 + part.host.start as u64;
+            item.host_address = (!host.is_empty()).then_some(Hex(address));
+            item.host = disassemble(host, address).map(|text| text.replace("hint-not-taken ", "")).collect();
         }
         for exit in &part.exits {
             self.sites.extend(exit.site.map(|site| (site, part.address)));

@@ -138,6 +138,8 @@ pub struct Item {
     pub cost: Option<Cost>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub bytecode: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_address: Option<Hex>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub host: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

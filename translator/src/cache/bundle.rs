@@ -172,6 +172,7 @@ impl Bundler {
             cast_slice(&self.maps),
             &self.code,
         ];
+        out.reserve_exact(ARRAYS * 4 + arrays.iter().map(|array| array.len()).sum::<usize>());
         out.extend_from_slice(cast_slice(&arrays.map(|array| array.len() as u32)));
         arrays.iter().for_each(|array| out.extend_from_slice(array));
     }
@@ -211,8 +212,9 @@ impl Cache {
                 .map(|((id, pc), block)| (id, pc, start + block.code[0], block))
         };
 
-        let mut unapplied = relocations;
+        let (mut unapplied, mut unopened) = (relocations, doors);
         for (id, pc, own_start, block) in placed() {
+            take(&mut unopened, block.doors).iter().for_each(|door| self.lookup.prefetch(pc + door.pc_offset as u64));
             let (anchors, code) = (self.anchors(id, pc, own_start), &mut code[block.code[0] as usize..]);
             take(&mut unapplied, block.relocations).iter().try_for_each(|it| it.apply(&anchors, code))?;
         }

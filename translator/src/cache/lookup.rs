@@ -114,11 +114,17 @@ impl Lookup {
         Some(Self::slot(&self.slots, pc.0, kind as u32).1).filter(|entry| entry.body() != 0)
     }
 
+    /// Starts to load the slot that `pc` hashes to, so that many misses of the processor's cache can overlap.
+    pub fn prefetch(&self, pc: GuestAddress) {
+        crate::host::x64::prefetch(&self.slots[(hash(pc.0) as usize & (self.slots.len() - 2)) + 1]);
+    }
+
     pub fn insert(&mut self, pc: GuestAddress, entry: Entry) {
         self.used += usize::from(Self::store(&self.slots, pc.0, entry));
         let count = self.slots.len() - 1;
         if self.used * 8 > count * 5 {
-            self.rebuild(count * 2);
+            // A table that is outgrown stays, and a small one soon is.
+            self.rebuild(if count < 1 << 16 { count * 4 } else { count * 2 });
         }
     }
 

@@ -8,6 +8,7 @@ use weft_translator::guest::Guest;
 use weft_translator::host::x64::thread::HostRegisters;
 use weft_translator::interp::Dispatch;
 use weft_translator::opt::Passes;
+use weft_translator::store::{Image, Store, Stored};
 use weft_translator::{
     Config, DirectCalls, EngineKind, Fetched, GuestAddress, GuestCode, Stop, Tiering, Translator, Trap, Vcpu,
 };
@@ -32,9 +33,25 @@ impl GuestCode for Code {
         Fetched { length, volatile: false }
     }
 
+    fn image_at(&self, address: GuestAddress) -> Option<Image> {
+        let range = GuestAddress(CODE)..GuestAddress(CODE + CODE_SIZE as u64);
+        range.contains(&address).then_some(Image { range, is_fixed: false })
+    }
+
     fn stabilize(&mut self, _: GuestAddress) -> bool {
         true
     }
+}
+
+/// Keeps nothing, but has the engine make code that could be kept.
+struct Forgetful;
+
+impl Store for Forgetful {
+    fn open(&mut self, _: u128, _: bool) -> Option<Box<dyn Stored>> {
+        None
+    }
+
+    fn replace(&mut self, _: u128, _: &[Vec<u8>], _: bool) {}
 }
 
 /// One way of running guest code.
@@ -62,12 +79,15 @@ impl Engine {
             engine,
             guest,
             passes,
-            cache_size: 1 << 20,
+            cache_size: if name == "jit-movable" { 64 << 20 } else { 1 << 20 },
             report_blocks: false,
             time_translation: false,
             direct_calls: &NO_DIRECT_CALLS,
         };
         let translator = Translator::new(config, Code).unwrap();
+        if name == "jit-movable" {
+            translator.lock().use_store(Box::new(Forgetful), b"");
+        }
         let vcpu = Box::new(translator.new_vcpu());
         // SAFETY: the processor is boxed, and is dropped after the translator.
         unsafe { translator.lock().attach(&vcpu) };
@@ -83,6 +103,7 @@ impl Engine {
             ("jit-cold", EngineKind::Jit(Tiering::default()), Passes::ALL),
             ("jit-warming", EngineKind::Jit(Tiering { threshold: 2 }), Passes::ALL),
             ("jit-hot", EngineKind::Jit(Tiering { threshold: 0 }), Passes::ALL),
+            ("jit-movable", EngineKind::Jit(Tiering { threshold: 0 }), Passes::ALL),
         ];
         let only = std::env::var("WEFT_DIFFERENTIAL_ENGINE").ok();
         let chosen = kinds

@@ -36,6 +36,12 @@ pub(crate) fn exit_id_distance(first_byte: u8) -> i32 {
     if first_byte == 0xe9 { -4 } else { 8 }
 }
 
+/// Starts to bring `value` into the processor's cache.
+pub(crate) fn prefetch<T>(value: &T) {
+    // SAFETY: a prefetch has no effect that a program can see.
+    unsafe { std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(value).cast()) }
+}
+
 /// Stores four bytes of code with one instruction, whatever their alignment.
 ///
 /// # Safety
