@@ -67,6 +67,7 @@ fn folder_is_found_and_can_be_switched_off() {
     let at_home = || weft().env("HOME", home.path());
     run_loop(at_home().args(["--disk-cache", "off"]), Isa::HOST);
     run_loop(at_home().env("WEFT_DISK_CACHE", "OFF"), Isa::HOST);
+    run_loop(weft().env("HOME", home.path().join("missing")), Isa::HOST);
     assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
     for (variable, place) in
         [("UNUSED", ".cache/weft/translations"), ("XDG_CACHE_HOME", "x/weft/translations"), ("WEFT_DISK_CACHE", "y")]

@@ -61,10 +61,11 @@ impl DiskCache {
         })
     }
 
-    /// As [`Self::made`], but makes nothing in another user's folder, as it would under `sudo`.
+    /// As [`Self::made`], for a path three levels below a home folder. It makes no home, and nothing in another user's, as it
+    /// would under `sudo`.
     pub fn made_at_home(path: PathBuf) -> Option<Self> {
         Self::existing(path.clone()).or_else(|| {
-            let nearest = path.ancestors().find_map(|folder| fs::metadata(folder).ok());
+            let nearest = path.ancestors().take(4).find_map(|folder| fs::metadata(folder).ok());
             nearest.is_some_and(|it| it.uid() == user_id()).then(|| Self::made(path))?
         })
     }

@@ -3,6 +3,7 @@
 pub mod abi;
 mod descriptors;
 mod disk_cache;
+mod launch;
 mod load;
 mod lodgers;
 mod low;
@@ -24,8 +25,9 @@ mod watch;
 
 pub use descriptors::{Hidden, Role};
 pub use disk_cache::DiskCache;
+pub use launch::{Launch, LaunchError, launch};
 pub use placement::Areas;
-pub use process::{Launch, LaunchError, Settings, launch};
+pub use process::Settings;
 pub use processor::x86_mode;
 pub use procfs::{Mapping, mappings, path_of};
 pub use start::InitialStack;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::{Contiguous, Pod, Zeroable};
 
 use super::relocation::{Form, Relocation};
-use super::{Action, Block, BlockId, Cache, Door, DraftEntry, Entry, EntryKind, ExitId, Patch};
+use super::{Action, Block, BlockId, Cache, Door, DraftEntry, EntryKind, Patch};
 use crate::host::x64::{Assembler, FETCH_BYTES};
 use crate::{GuestAddress, Trap};
 
@@ -271,19 +271,5 @@ impl Cache {
         }
         self.stats.restored += blocks.len() as u64;
         Some(())
-    }
-
-    /// Aims the branch after an exit of [`Action::Bind`] at `target`, and gives the code that the exit stands before.
-    pub fn bind(&mut self, id: ExitId, target: GuestAddress) -> crate::HostAddress {
-        let (exit, branch) = (self.exit(id), ExitId(id.0 + 1));
-        self.depend(exit.owner, exit.target.page());
-        self.exits[branch.index()].target = target;
-        let entry: Option<Entry> = match self.exit(branch).action {
-            Action::Link(kind) => self.lookup(target, kind),
-            _ => None,
-        };
-        entry.into_iter().for_each(|entry| self.link(branch, entry));
-        self.memory.patch(exit.site - 4, Assembler::BOUND);
-        self.address(exit.site + 4)
     }
 }

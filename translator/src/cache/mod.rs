@@ -4,8 +4,10 @@
 //! [`Cache::reset`], which the dispatcher calls when no thread is inside.
 
 mod bundle;
+mod commit;
 mod draft;
 mod invalidate;
+mod link;
 pub(crate) mod lookup;
 mod memory;
 mod relocation;
@@ -13,19 +15,19 @@ mod relocation;
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::AtomicU16;
 
 pub(crate) use bundle::Bundler;
 pub(crate) use draft::{Action, Draft, DraftEntry, DraftExit, EntryKind, Patch};
 pub(crate) use lookup::Entry;
 use lookup::Lookup;
 use memory::{CodeMemory, Offset};
+use relocation::Relocation;
 pub(crate) use relocation::{Anchor, DraftRelocation, Form};
-use relocation::{Anchors, Relocation};
 
 use crate::address::PAGE_SIZE;
 use crate::collections::{MultiMap, id};
-use crate::event::{Event, Link};
+use crate::event::Event;
 use crate::host::x64::{self, Assembler, STUB_SIZE};
 use crate::{GuestAddress, HostAddress, Stats};
 
@@ -342,200 +344,5 @@ impl Cache {
 
     pub fn is_live(&self, id: BlockId) -> bool {
         self.block(id).live
-    }
-
-    /// Whether more blocks fit, with this much in all. Any relocation may need a literal.
-    fn has_room(&self, blocks: usize, code: usize, exits: usize, relocations: usize) -> bool {
-        // Doubling covers the ends of chunks that go unused.
-        let cold = (self.stubs_owed + exits) * self.medium.stub_size + relocations * 8;
-        code + cold * 2 + CHUNK * 3 <= self.memory.available()
-            && self.blocks.len() + blocks < self.memory.counters().len()
-    }
-
-    fn anchors(&self, id: BlockId, pc: GuestAddress, code: Offset) -> Anchors {
-        let addresses = [pc.0, self.address(0).0, self.counters(id).as_ptr() as u64];
-        Anchors { addresses, code: self.address(code).0 }
-    }
-
-    /// Copies in a block that was drafted for [`Self::origin`], or returns `None` if the cache is full. `is_portable`
-    /// says that it is wanted in a bundle.
-    pub fn commit(&mut self, draft: &mut Draft, is_portable: bool) -> Option<BlockId> {
-        let code = draft.code.finish();
-        let literals = draft.relocations.iter().filter(|relocation| relocation.form == Form::Literal).count();
-        if !self.has_room(1, code.len(), draft.exits.len(), literals) {
-            return None;
-        }
-        let (id, start) = (self.next_block(), self.memory.allocate(code.len()));
-        self.memory.write(start, code);
-        self.add_block(draft.guest.clone(), start..self.memory.used(), &draft.map, is_portable);
-        if is_portable {
-            self.keep_relocations(id, &draft.relocations);
-        }
-        for relocation in &draft.relocations {
-            self.provide(id, relocation.form, start + relocation.site, relocation.address);
-        }
-        draft.pads.iter().for_each(|&pad| self.add_door(id, 0, None, Some(pad)));
-        for &DraftExit { site, target, action } in &draft.exits {
-            let exit = self.add_exit(id, start + site, target, action);
-            let known = match action {
-                Action::Link(kind) => match draft.entries.iter().rfind(|own| own.pc == target && own.kind == kind) {
-                    Some(own) => Some((id, start + own.prologue)),
-                    None => self.lookup(target, kind).map(|entry| (entry.block(), entry.prologue())),
-                },
-                Action::Bind(_) => {
-                    self.depend(id, target.page());
-                    None
-                }
-                _ => None,
-            };
-            match known {
-                Some((block, prologue)) => self.connect(exit, block, prologue),
-                None => self.unlink(exit),
-            }
-        }
-        // Only now can another thread find the block.
-        for entry in &draft.entries {
-            self.add_entry(id, entry);
-        }
-        Some(id)
-    }
-
-    /// Starts the next block, whose code is in place.
-    fn add_block(&mut self, guest: Range<GuestAddress>, code: Range<Offset>, map: &[u32], is_portable: bool) {
-        let (id, pc, guest_size) = (self.next_block(), guest.start, (guest.end - guest.start) as u32);
-        self.stats.blocks += 1;
-        self.stats.guest_bytes += u64::from(guest_size);
-        self.stats.host_bytes += code.len() as u64;
-        let [first_of_map, first_exit, first_relocation] =
-            [self.maps.len(), self.exits.len(), self.relocations.len()].map(|length| length as u32);
-        self.blocks.push(Block {
-            pc,
-            guest_size,
-            code,
-            first_of_map,
-            first_exit,
-            first_relocation,
-            live: true,
-            is_portable,
-        });
-        self.maps.extend_from_slice(map);
-        pages_of(guest).for_each(|page| self.depend(id, page));
-    }
-
-    /// Has a block invalidated with `page`.
-    fn depend(&mut self, id: BlockId, page: GuestAddress) {
-        let next_key = self.pages.len() as u32;
-        let recent = self.recent_page.filter(|recent| recent.0 == page);
-        let (_, key) =
-            *self.recent_page.insert(recent.unwrap_or_else(|| (page, *self.pages.entry(page).or_insert(next_key))));
-        self.page_blocks.push(key as usize, id);
-    }
-
-    /// Keeps the relocations of the newest block, which is not portable after all if one cannot be kept.
-    fn keep_relocations(&mut self, id: BlockId, relocations: &[DraftRelocation]) {
-        let (anchors, first) = (self.anchors(id, self.block(id).pc, self.block(id).code.start), self.relocations.len());
-        self.relocations.extend(relocations.iter().map_while(|relocation| Relocation::new(relocation, &anchors)));
-        self.blocks[id.index()].is_portable = self.relocations.len() - first == relocations.len();
-        debug_assert!({
-            let mut code = self.code(id).1.to_vec();
-            self.relocations_of(id).iter().all(|it| it.apply(&anchors, &mut code).is_some()) && code == self.code(id).1
-        });
-    }
-
-    /// Does what a relocation asks of the cache itself, if anything.
-    fn provide(&mut self, id: BlockId, form: Form, site: Offset, address: u64) {
-        match form {
-            Form::Page => self.depend(id, GuestAddress(address)),
-            Form::Literal => {
-                let literal = Self::carve(&mut self.memory, &mut self.literals, 8);
-                self.memory.write(literal, &address.to_le_bytes());
-                self.aim(site, literal);
-            }
-            _ => {}
-        }
-    }
-
-    /// Adds an exit, which is then still to be connected or unlinked.
-    fn add_exit(&mut self, owner: BlockId, site: Offset, target: GuestAddress, action: Action) -> ExitId {
-        self.exits.push(Exit { target, site, stub: 0, owner, action });
-        self.stubs_owed += 1;
-        ExitId(self.exits.len() as u32 - 1)
-    }
-
-    fn add_door(&mut self, block: BlockId, pc_offset: i32, kind: Option<EntryKind>, disarm: Option<Patch>) {
-        let Patch { site, bytes: patch_bytes, length: patch_length } = disarm.unwrap_or(Patch::new(0, &[]));
-        let patch_site = self.block(block).code.start + site;
-        self.doors.push(block.index(), Door { pc_offset, kind, patch_length, patch_site, patch_bytes });
-    }
-
-    /// Opens a way into `block`, in place of any other for the same address and kind.
-    pub fn add_entry(&mut self, block: BlockId, new: &DraftEntry) -> Entry {
-        let Block { pc, code: Range { start, .. }, .. } = *self.block(block);
-        self.add_door(block, (new.pc - pc) as i32, Some(new.kind), new.disarm);
-        let entry = Entry::new(block, new.kind, start + new.prologue, start + new.body);
-        self.lookup.insert(new.pc, entry);
-        if let Some(table) = new.kind.table() {
-            let slots = self.memory.words((table * PROBE_BYTES) as Offset, PROBE_SLOTS);
-            slots[new.pc.0 as usize % PROBE_SLOTS].store(self.address(entry.prologue()).0, Ordering::Release);
-        }
-        entry
-    }
-
-    /// Takes `bytes` from a chunk of cold memory, and starts a new chunk when that one is used up.
-    fn carve(memory: &mut CodeMemory, chunk: &mut Range<Offset>, bytes: usize) -> Offset {
-        if chunk.len() < bytes {
-            let start = memory.allocate(CHUNK);
-            *chunk = start.next_multiple_of(64)..memory.used();
-        }
-        chunk.start += bytes as u32;
-        chunk.start - bytes as u32
-    }
-
-    /// Points the 32-bit displacement at `site`, which ends its instruction, at `target`.
-    fn aim(&mut self, site: Offset, target: Offset) {
-        self.memory.patch(site, target.wrapping_sub(site + 4));
-    }
-
-    /// Turns an exit that [`Assembler::erasable`] made into nothing, and gives the code after it.
-    pub fn erase(&mut self, id: ExitId) -> HostAddress {
-        let site = self.exit(id).site;
-        self.memory.patch(site - 1, Assembler::ERASED);
-        self.address(site + 4)
-    }
-
-    /// Makes an exit go straight to `entry`.
-    pub fn link(&mut self, id: ExitId, entry: Entry) {
-        self.connect(id, entry.block(), entry.prologue());
-        self.record(|cache| {
-            let (Exit { target, site, owner, .. }, destination) = (cache.exit(id), cache.address(entry.prologue()));
-            Event::Linked(Link { from: cache.block(owner).pc, site: cache.address(site), target, destination })
-        });
-    }
-
-    fn record(&mut self, event: impl FnOnce(&Self) -> Event<'static>) {
-        if let Some(mut journal) = self.journal.take() {
-            journal.push(event(self));
-            self.journal = Some(journal);
-        }
-    }
-
-    fn connect(&mut self, id: ExitId, block: BlockId, prologue: Offset) {
-        self.aim(self.exit(id).site, prologue);
-        self.incoming.push(block.index(), id);
-        self.stats.links += 1;
-    }
-
-    /// Makes an exit go to the dispatcher.
-    fn unlink(&mut self, id: ExitId) {
-        if self.exit(id).stub == 0 {
-            let stub = Self::carve(&mut self.memory, &mut self.stubs, self.medium.stub_size);
-            self.stub_code.begin(self.memory.address(stub));
-            (self.medium.write_stub)(&mut self.stub_code, id.0, self.gates.leave);
-            self.memory.write(stub, self.stub_code.finish());
-            self.exits[id.index()].stub = stub;
-            self.stubs_owed -= 1;
-        }
-        let Exit { site, stub, .. } = self.exit(id);
-        self.aim(site, stub);
     }
 }

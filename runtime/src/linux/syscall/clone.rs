@@ -142,6 +142,10 @@ fn start(thread: &mut Thread, request: Request) -> Outcome {
 
 fn copy_process(thread: &mut Thread, request: Request) -> Outcome {
     let process = thread.process;
+    // Each would see the descriptors that the other opens on it.
+    if request.has(CLONE_FILES) {
+        process.leave_disk_cache();
+    }
     let host_arguments = request.for_host(None);
     let (number, arguments) = request.host_call(&host_arguments);
     let identity = thread.identity.next(false);

@@ -13,6 +13,7 @@ mod homes;
 mod integer;
 mod memory;
 mod neon;
+mod operand;
 mod plan;
 mod registers;
 mod request;
