@@ -81,10 +81,13 @@ fn first_argument_can_be_set() {
 }
 
 fn environment_can_be_edited() {
-    let run = weft().args(["-U", "PATH", "-E", "LC_ALL=POSIX", "-E", "NEW=a=b"]).arg(surroundings(Isa::HOST));
+    let run = weft()
+        .args(["-U", "PATH", "-U", "WEFT_DISK_CACHE", "-E", "LC_ALL=POSIX", "-E", "NEW=a=b"])
+        .arg(surroundings(Isa::HOST));
     run.arg("environment").finish().expect(0, "[LC_ALL=POSIX]\n[NEW=a=b]\n");
-    let lists =
-        weft().args(["-U", "PATH,LC_ALL", "-E", "A=1,B=2", "-E", "C=3,4", "-cpu", "max"]).arg(surroundings(Isa::HOST));
+    let lists = weft()
+        .args(["-U", "PATH,LC_ALL,WEFT_DISK_CACHE", "-E", "A=1,B=2", "-E", "C=3,4", "-cpu", "max"])
+        .arg(surroundings(Isa::HOST));
     lists.arg("environment").finish().expect(0, "[A=1]\n[B=2]\n[C=3,4]\n");
 }
 

@@ -15,6 +15,7 @@ use crate::{build, trials};
 pub fn trials() -> impl IntoIterator<Item = Trial> {
     trials!("disk_cache":
         folder_is_found_and_can_be_switched_off,
+        home_is_looked_up_if_it_is_not_given,
         folder_that_others_can_write_is_not_used,
         size_is_bounded,
         limit_on_file_size_raises_no_signal,
@@ -64,10 +65,10 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 
 fn folder_is_found_and_can_be_switched_off() {
     let home = TempDir::new().unwrap();
-    let at_home = || weft().env("HOME", home.path());
+    let at_home = || weft().env("WEFT_DISK_CACHE", "").env("HOME", home.path());
     run_loop(at_home().args(["--disk-cache", "off"]), Isa::HOST);
     run_loop(at_home().env("WEFT_DISK_CACHE", "OFF"), Isa::HOST);
-    run_loop(weft().env("HOME", home.path().join("missing")), Isa::HOST);
+    run_loop(at_home().env("HOME", home.path().join("missing")), Isa::HOST);
     assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
     for (variable, place) in
         [("UNUSED", ".cache/weft/translations"), ("XDG_CACHE_HOME", "x/weft/translations"), ("WEFT_DISK_CACHE", "y")]
@@ -83,6 +84,16 @@ fn folder_is_found_and_can_be_switched_off() {
     // A program that the guest executes uses the same folder, whatever its own environment is.
     let child = at_home().args(["--stats", "/usr/bin/env", "-i"]).arg(warm_loop(Isa::HOST)).arg(ROUNDS).finish();
     assert!(crate::reports::statistics(&child, "of them in earlier runs").last() > Some(&0), "{child}");
+}
+
+fn home_is_looked_up_if_it_is_not_given() {
+    let home = TempDir::new().unwrap();
+    let users = home.path().join("passwd");
+    fs::write(&users, format!("other:x:10:0::/:/bin/sh\nroot:x:0:0::{}:/bin/sh\n", home.path().display())).unwrap();
+    let script = r#"mount --bind "$0" /etc/passwd && exec env -i "$1" /bin/true"#;
+    let run = Run::new("unshare").args(["--map-root-user", "--mount", "sh", "-c", script]);
+    run.arg(users).arg(build::weft()).finish().expect(0, "");
+    assert!(!files(&home.path().join(".cache/weft/translations")).is_empty());
 }
 
 fn folder_that_others_can_write_is_not_used() {

@@ -27,7 +27,7 @@ impl Run {
         let folder = TempDir::new().unwrap();
         let mut command = Command::new(program);
         command.current_dir(&folder).process_group(0).stdin(Stdio::null());
-        command.env_clear().env("PATH", "/usr/bin:/bin").env("LC_ALL", "C");
+        command.env_clear().env("PATH", "/usr/bin:/bin").env("LC_ALL", "C").env("WEFT_DISK_CACHE", "off");
         Self { command, folder }
     }
 

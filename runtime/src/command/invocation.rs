@@ -77,7 +77,7 @@ impl Run {
             return if is_refused { Err(Failure::of_file(super::FAILED, path.as_os_str(), cause)) } else { Ok(folder) };
         }
         let absolute = |name| variable(name).filter(|path| path.is_absolute());
-        let base = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
+        let base = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME").or_else(listed_home)?.join(".cache")));
         let find = if is_from_binfmt { DiskCache::existing } else { DiskCache::made_at_home };
         Ok(base.and_then(|base| find(base.join("weft/translations"))))
     }
@@ -101,6 +101,16 @@ impl Run {
         }
         Ok(())
     }
+}
+
+/// The user's home by /etc/passwd. The C library's own search would load shared libraries into this static program.
+fn listed_home() -> Option<PathBuf> {
+    // SAFETY: the call only asks.
+    let (id, users) = (unsafe { libc::geteuid() }.to_string(), std::fs::read("/etc/passwd").ok()?);
+    let entries = users.split(|&byte| byte == b'\n').map(|line| line.split(|&byte| byte == b':'));
+    let home =
+        entries.filter(|fields| fields.clone().nth(2) == Some(id.as_bytes())).find_map(|mut fields| fields.nth(5))?;
+    Some(PathBuf::from(OsString::from_vec(home.into()))).filter(|home| home.is_absolute())
 }
 
 fn pieces(list: &OsString) -> impl Iterator<Item = &[u8]> {
