@@ -25,7 +25,7 @@ static struct sock_filter no_code[] = {
 
 static struct sock_filter no_renaming[] = {
     BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-    BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_rename, 0, 1),
+    BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_renameat, 0, 1),
     BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
     BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
 };

@@ -3,22 +3,23 @@
 //! It has eight parts, so that making room in one means looking at few files. A file is written under another name and
 //! then renamed, and never changes afterwards. No descriptor stays open, and every failure only costs time.
 
-use std::ffi::CString;
+use std::cmp::Reverse;
+use std::ffi::{CStr, CString};
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::{BufWriter, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, openat, renameat, statat, unlinkat};
 use weft_translator::store::{Store, Stored};
 
 use super::process::{Process, soft_limit};
-use super::procfs::open_at;
 use super::{Thread, user};
 use crate::host::{Sysno, files, own, system_call};
 
+const NAME_LENGTH: usize = 32;
 const PARTS: u128 = 8;
 const MAX_PART_SIZE: u64 = 128 << 20;
 const MAX_PART_FILES: usize = 128;
@@ -70,19 +71,23 @@ impl DiskCache {
         })
     }
 
-    fn part(&self, name: u128) -> PathBuf {
-        self.0.join((name % PARTS).to_string())
+    /// Opens the part that a file belongs in, if that is this user's alone, and gives the file's name there.
+    fn place_of(&self, name: u128, makes_part: bool) -> Option<(File, CString)> {
+        let path = self.0.join((name % PARTS).to_string());
+        if makes_part {
+            let _ = DirBuilder::new().mode(0o700).create(&path);
+        }
+        let part = File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path).ok()?;
+        part.metadata().ok().filter(is_private)?;
+        Some((part, CString::new(format!("{name:0NAME_LENGTH$x}")).ok()?))
     }
 
     fn map(&self, name: u128) -> Option<Mapped> {
-        let part = CString::new(self.part(name).as_os_str().as_bytes()).ok()?;
-        let part = open_at(libc::AT_FDCWD as u64, &part, libc::O_PATH | libc::O_DIRECTORY | libc::O_NOFOLLOW).ok()?;
-        let name = CString::new(format!("{name:032x}")).ok()?;
-        let file =
-            open_at(part.as_raw_fd() as u64, &name, libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY).ok()?;
+        let (part, name) = self.place_of(name, false)?;
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = File::from(openat(part, name, flags, Mode::empty()).ok()?);
         let metadata = file.metadata().ok().filter(|it| it.is_file() && is_private(it))?;
         let size = Some(metadata.len()).filter(|size| (1..=MAX_PART_SIZE).contains(size))?;
-        part.metadata().ok().filter(is_private)?;
         let start = own::map(size.next_multiple_of(own::HUGE_PAGE), false).ok()?;
         let (protection, flags) = (libc::PROT_READ as u64, (libc::MAP_PRIVATE | libc::MAP_FIXED) as u64);
         // SAFETY: the range was just set aside.
@@ -97,36 +102,37 @@ impl DiskCache {
             return None;
         }
         // The guest may have changed its user or its root since the start.
-        let part = Self::existing(self.0.clone())?.part(name);
-        let _ = DirBuilder::new().mode(0o700).create(&part);
-        fs::symlink_metadata(&part).ok().filter(|it| it.is_dir() && is_private(it))?;
-        let path = part.join(format!("{name:032x}"));
-        let draft = path.with_extension(std::process::id().to_string());
-        make_room(&part, &path, size);
-        let file = File::options().write(true).create_new(true).mode(0o600).open(&draft).ok()?;
+        let (part, name) = Self::existing(self.0.clone())?.place_of(name, true)?;
+        let draft = format!("{}.{}", name.to_str().ok()?, std::process::id());
+        make_room(&part, &name, size);
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = File::from(openat(&part, &draft, flags, Mode::RUSR | Mode::WUSR).ok()?);
         let mut file = BufWriter::with_capacity(size.min(WRITE_SIZE) as usize, file);
         let written = pieces.iter().try_for_each(|piece| file.write_all(piece)).and_then(|()| {
             file.flush()?;
             // Renaming over a file makes ext4 write the new one out at once, which the checksums make needless.
-            let _ = fs::remove_file(&path);
-            fs::rename(&draft, &path)
+            let _ = unlinkat(&part, &name, AtFlags::empty());
+            Ok(renameat(&part, &draft, &part, &name)?)
         });
-        written.or_else(|_| fs::remove_file(&draft)).ok()
+        written.or_else(|_| unlinkat(&part, &draft, AtFlags::empty())).ok()
     }
 }
 
 /// Removes the files of `part` that were used longest ago, until one of `size` fits in the place of `replaced`.
-fn make_room(part: &Path, replaced: &Path, size: u64) {
-    let entries = fs::read_dir(part).into_iter().flatten().flatten();
-    let described = entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path())));
-    let is_ours = |path: &Path| path.file_stem().is_some_and(|stem| stem.len() == 32) && path != replaced;
-    let mut files: Vec<_> = described.filter(|(_, path)| is_ours(path)).collect();
-    files.sort_by_key(|(it, _)| std::cmp::Reverse((it.atime(), it.atime_nsec()).max((it.mtime(), it.mtime_nsec()))));
+fn make_room(part: &File, replaced: &CStr, size: u64) {
+    // The C library's way to list a folder would use its allocator.
+    let names = Dir::read_from(part).into_iter().flatten().map_while(|entry| Some(entry.ok()?.file_name().to_owned()));
+    let is_ours =
+        |name: &CString| name.as_bytes().get(..NAME_LENGTH).is_some_and(|it| it.iter().all(u8::is_ascii_hexdigit));
+    let ours = names.filter(|name| is_ours(name) && **name != *replaced);
+    let mut files: Vec<_> =
+        ours.filter_map(|name| Some((statat(part, &name, AtFlags::SYMLINK_NOFOLLOW).ok()?, name))).collect();
+    files.sort_by_key(|(it, _)| Reverse((it.st_atime, it.st_atime_nsec).max((it.st_mtime, it.st_mtime_nsec))));
     let mut total = size;
-    for (index, (metadata, path)) in files.iter().enumerate() {
-        total = total.saturating_add(metadata.len());
+    for (index, (status, name)) in files.iter().enumerate() {
+        total = total.saturating_add(status.st_size as u64);
         if total > MAX_PART_SIZE || index + 1 >= MAX_PART_FILES {
-            let _ = fs::remove_file(path);
+            let _ = unlinkat(part, name, AtFlags::empty());
         }
     }
 }
