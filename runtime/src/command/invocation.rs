@@ -105,8 +105,7 @@ impl Run {
 
 /// The user's home by /etc/passwd. The C library's own search would load shared libraries into this static program.
 fn listed_home() -> Option<PathBuf> {
-    // SAFETY: the call only asks.
-    let (id, users) = (unsafe { libc::geteuid() }.to_string(), std::fs::read("/etc/passwd").ok()?);
+    let (id, users) = (crate::host::user_id().to_string(), std::fs::read("/etc/passwd").ok()?);
     let entries = users.split(|&byte| byte == b'\n').map(|line| line.split(|&byte| byte == b':'));
     let home =
         entries.filter(|fields| fields.clone().nth(2) == Some(id.as_bytes())).find_map(|mut fields| fields.nth(5))?;

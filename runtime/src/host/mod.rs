@@ -32,6 +32,12 @@ pub fn address_of_mut<T: ?Sized>(value: &mut T) -> u64 {
     std::ptr::from_mut(value).cast::<u8>() as u64
 }
 
+/// The effective user id.
+pub fn user_id() -> u32 {
+    // SAFETY: the call only asks.
+    unsafe { libc::geteuid() }
+}
+
 /// Ends the process at once.
 pub fn exit(status: i32) -> ! {
     // SAFETY: nothing runs afterwards.

@@ -17,7 +17,7 @@ use weft_translator::store::{Store, Stored};
 
 use super::process::{Process, soft_limit};
 use super::{Thread, user};
-use crate::host::{Sysno, files, own, system_call};
+use crate::host::{Sysno, files, own, system_call, user_id};
 
 const NAME_LENGTH: usize = 32;
 const PARTS: u128 = 8;
@@ -28,11 +28,6 @@ const WRITE_SIZE: u64 = 256 << 10;
 
 #[derive(Clone, Debug)]
 pub struct DiskCache(pub PathBuf);
-
-fn user_id() -> u32 {
-    // SAFETY: the call only asks.
-    unsafe { libc::geteuid() }
-}
 
 /// Whether nobody but this user can have put anything there.
 fn is_private(metadata: &Metadata) -> bool {

@@ -12,10 +12,10 @@ use super::{
 use crate::GuestAddress;
 
 impl Cache {
-    /// Whether more blocks fit, with this much in all. Any relocation may need a literal.
-    pub(super) fn has_room(&self, blocks: usize, code: usize, exits: usize, relocations: usize) -> bool {
+    /// Whether more blocks fit, with at most this much in all.
+    pub(super) fn has_room(&self, blocks: usize, code: usize, exits: usize, literals: usize) -> bool {
         // Doubling covers the ends of chunks that go unused.
-        let cold = (self.stubs_owed + exits) * self.medium.stub_size + relocations * 8;
+        let cold = (self.stubs_owed + exits) * self.medium.stub_size + literals * 8;
         code + cold * 2 + CHUNK * 3 <= self.memory.available()
             && self.blocks.len() + blocks < self.memory.counters().len()
     }

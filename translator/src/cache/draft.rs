@@ -133,7 +133,7 @@ impl Draft {
     }
 
     /// The pages that [`Self::guest`] touches.
-    pub fn own_pages(&self) -> impl Iterator<Item = GuestAddress> + Clone + use<> {
+    pub fn own_pages(&self) -> impl Iterator<Item = GuestAddress> {
         super::pages_of(self.guest.clone())
     }
 

@@ -68,7 +68,7 @@ impl Block {
     }
 }
 
-fn pages_of(bytes: Range<GuestAddress>) -> impl Iterator<Item = GuestAddress> + Clone {
+fn pages_of(bytes: Range<GuestAddress>) -> impl Iterator<Item = GuestAddress> {
     (bytes.start.page().0..bytes.end.0).step_by(PAGE_SIZE as usize).map(GuestAddress)
 }
 

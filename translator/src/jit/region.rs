@@ -141,8 +141,11 @@ impl Region {
         backend.translate(&unit, draft)?;
         let head = &self.graph.vertices()[0].block;
         draft.guest = head.start..head.start + (head.end - head.start).max(1);
-        let own = draft.own_pages();
-        self.pages.iter().filter(|&&page| !own.clone().any(|it| it == page)).for_each(|&page| draft.depend_on(page));
+        for &page in &self.pages {
+            if !draft.own_pages().any(|own| own == page) {
+                draft.depend_on(page);
+            }
+        }
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ use std::os::unix::fs::MetadataExt;
 use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, O_NOCTTY, O_NONBLOCK};
 
 use super::Call;
-use crate::host::{Errno, Outcome, Sysno, address_of, errno, files, system_call};
+use crate::host::{Errno, Outcome, Sysno, address_of, errno, files, system_call, user_id};
 use crate::linux::descriptors::set_close_on_exec;
 use crate::linux::process::Process;
 use crate::linux::procfs::{self, open_at};
@@ -61,8 +61,8 @@ fn changes_credentials(program: &Program) -> bool {
     let question = [program.main.executable.file.as_raw_fd() as u64, address_of(c"security.capability"), 0, 0];
     // SAFETY: so does this one.
     let has_capabilities = unsafe { system_call(Sysno::fgetxattr, question) }.is_ok();
-    (has_capabilities && ask(Sysno::geteuid, 0) != 0
-        || has(libc::S_ISUID) && u64::from(metadata.uid()) != ask(Sysno::geteuid, 0)
+    (has_capabilities && user_id() != 0
+        || has(libc::S_ISUID) && metadata.uid() != user_id()
         || has(libc::S_ISGID | libc::S_IXGRP) && u64::from(metadata.gid()) != ask(Sysno::getegid, 0))
         && ask(Sysno::prctl, libc::PR_GET_NO_NEW_PRIVS as u64) == 0
 }

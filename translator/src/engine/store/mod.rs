@@ -159,6 +159,11 @@ impl Shelves {
     /// Leaves it to the parent of a fork to save what it has translated.
     pub fn leave_to_parent(&mut self) {
         self.updates.clear();
+        self.count_as_saved();
+    }
+
+    /// It writes only where it must, as the child of a fork copies each page of memory that it writes to.
+    fn count_as_saved(&mut self) {
         let pages = self.shelves.values_mut().flat_map(|shelf| shelf.pages.values_mut());
         pages.filter(|page| page.unsaved != 0).for_each(|page| page.unsaved = 0);
     }
@@ -167,7 +172,7 @@ impl Shelves {
     pub fn put_aside(&mut self, context: &mut Context<'_>) {
         let worthwhile = self.shelves.values().filter(|shelf| shelf.is_worth_saving());
         self.updates.extend(worthwhile.map(|shelf| shelf.update(context)));
-        self.shelves.values_mut().flat_map(|shelf| shelf.pages.values_mut()).for_each(|page| page.unsaved = 0);
+        self.count_as_saved();
     }
 
     /// Starts afresh, as the cache has lost every block.

@@ -84,11 +84,15 @@ impl Shelf {
         const COST_OF_TRANSLATING_AT_ALL: u64 = 8 << 10;
         const COST_OF_ANY_FILE: u64 = 128 << 10;
         let unsaved: u64 = self.pages.values().map(|page| u64::from(page.unsaved)).sum();
+        if unsaved == 0 {
+            return false;
+        }
+        let Some(file) = &self.file else { return true };
         // Containers repeat process ids, and address randomization can be off.
         let seed = u64::from(std::process::id()) ^ self.image.range.start.0 ^ std::ptr::from_ref(self).addr() as u64;
         let luck = XxHash3_64::oneshot_with_seed(seed, &self.name.to_le_bytes());
         let gain = SAVING_PER_TRANSLATING * (unsaved + COST_OF_TRANSLATING_AT_ALL);
-        unsaved != 0 && self.file.as_ref().is_none_or(|file| luck % (file.size() + COST_OF_ANY_FILE) < gain)
+        luck % (file.size() + COST_OF_ANY_FILE) < gain
     }
 
     /// Makes records of the pages that have gained blocks.
